@@ -1,0 +1,1 @@
+"""Measurements of numbanet. docs/benchmarking.md describes the method and the commands."""

@@ -1,0 +1,1 @@
+"""The workloads, and the benchmarks that asv discovers. Nothing here needs a peer library."""

@@ -1,0 +1,126 @@
+"""Time numbanet beside its peers and print the table. A ratio is the fastest peer's time over numbanet's."""
+
+import argparse
+import dataclasses
+import json
+import math
+import os
+import platform
+import shlex
+import sys
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+from . import report
+from .benchmarks.problem import Problem, operands
+from .benchmarks.workloads import EVERY_PEER, GROUPS, Workload, flops
+from .contest import Arena, Entry, all_cores, chosen, command_line, matches
+from .report import Row
+from .worker import WorkerError
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    fields = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    flags = fields.get("flags", "").split()
+    vectors = ", AVX-512" if "avx512f" in flags else ", AVX2" if "avx2" in flags else ""
+    return f"{fields.get('model name') or platform.processor() or platform.machine()}{vectors}, {all_cores()} cores"
+
+
+def _limit(arena: Arena, problem: Problem) -> tuple[Problem, int]:
+    """The problem that shows the machine's limit, and how many times the workload amounts to it."""
+    if count := flops(problem):
+        return Problem(f"fma dtype={problem.dtype}"), count
+    read = sum(array.nbytes for array in operands(problem)[0])
+    written = sum(math.prod(shape) * cells.itemsize // 2 for shape, cells in arena.expected(problem))  # from float64
+    return Problem(f"copy {(read + written) // 2}"), 1  # a copy both reads and writes its bytes
+
+
+def _measure(arena: Arena, workloads: list[Workload], peers: list[str]) -> Iterator[Row]:
+    """Rows for workloads that differ only in how numbanet is called, and so share their peers' times."""
+    first = workloads[0]
+    ours, theirs = [Entry("numbanet", each) for each in workloads], [Entry(peer, first) for peer in peers]
+    limits, multiple = [], 1
+    if arena.rounds and not first.group.startswith("tiny") and first.problem.operation != "lsh_projection":
+        problem, multiple = _limit(arena, first.problem)
+        limits = [Entry("limit", Workload(first.group, problem))]
+    arena.hold(ours + theirs + limits)
+    for entry in ours:
+        entries = [entry, *theirs]
+        yield Row(
+            group=first.group,
+            name=str(entry.workload) if len(ours) > 1 else str(first.problem),
+            threads=arena.threads,
+            seconds={each.library: each.seconds for each in entries if each.seconds},
+            failures={each.library: each.failure for each in entries if each.failure},
+            algorithms={way: note for way, note in entry.notes.items() if note},
+            error=entry.error,
+            flops=flops(first.problem),
+            limit_seconds=limits[0].best * multiple if limits and limits[0].seconds else None,
+        )
+
+
+def _rows(workloads: list[Workload], options: argparse.Namespace, versions: dict[str, str]) -> Iterator[Row]:
+    """Measures the workloads at each thread count, noting the version of each library that is installed."""
+    needed = {peer for workload in workloads for peer in GROUPS[workload.group].peers}
+    libraries = ["numbanet", *(peer for peer in options.peers if peer in needed)]
+    for threads in options.threads:
+        with Arena(threads, options.rounds, options.burst) as arena:
+            for library in libraries.copy():
+                try:
+                    versions[library] = arena.ask(library, "version")
+                except WorkerError as reason:
+                    print(f"Skipping {library}: {reason}")
+                    libraries.remove(library)
+            for (group, _), same in groupby(workloads, lambda workload: (workload.group, workload.problem)):
+                yield from _measure(arena, list(same), [peer for peer in GROUPS[group].peers if peer in libraries])
+
+
+def _save(path: Path, header: dict, rows: list[Row]) -> None:
+    partial = path.with_name(path.name + ".part")  # an interrupted run leaves the last whole file
+    partial.write_text(json.dumps(header | {"rows": [dataclasses.asdict(row) for row in rows]}, indent=1))
+    os.replace(partial, path)
+
+
+def main() -> int:
+    parser = command_line(__doc__, list(GROUPS), threads=sorted({1, all_cores()}), burst=0.03)
+    add = parser.add_argument
+    add("--peers", nargs="*", choices=EVERY_PEER, metavar="PEER", help=f"any of: {', '.join(EVERY_PEER)}")
+    add("--json", type=Path, metavar="FILE", help="save the results after every row, for asv_benchmarks.report")
+    add("--check", action="store_true", help="only run numbanet once, to compile it and check its results")
+    add("--list", action="store_true", help="only print the rows' names")
+    options = parser.parse_args()
+    if options.peers is None:
+        options.peers = [] if options.check else EVERY_PEER
+    if options.check:
+        options.rounds, options.threads = 0, options.threads[-1:]
+    if options.json and (options.check or not options.json.parent.is_dir()):
+        parser.error("--json needs an existing folder, and times, which --check does not take")
+    workloads = [workload for workload in chosen(options.group) if matches(workload, options.match)]
+    if not workloads:
+        parser.error("no row matches; --list shows the names")
+    if options.list:
+        print(*(f"{workload.group:14} {workload}" for workload in workloads), sep="\n")
+        return 0
+
+    command = shlex.join(["python", "-m", __spec__.name, *sys.argv[1:]])
+    header, rows = {"command": command, "processor": _processor(), "versions": {}}, []
+    for row in _rows(workloads, options, header["versions"]):
+        if not rows or (row.group, row.threads) != (rows[-1].group, rows[-1].threads):
+            print(report.heading(row, timed=not options.check))
+        print(report.line(row, timed=not options.check), flush=True)
+        rows.append(row)
+        if options.json:
+            _save(options.json, header, rows)
+    failed = sum(row.failed for row in rows)
+    if options.check:
+        print(f"\n{len(rows) - failed} of {len(rows)} rows are right.")
+    else:
+        print("", report.conditions(header), "", report.summary(rows, "simple"), sep="\n")
+    return int(failed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

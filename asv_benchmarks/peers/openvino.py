@@ -1,0 +1,45 @@
+"""OpenVINO in float32, tuned for latency, working in its own input and output tensors."""
+
+from functools import cache, partial
+
+import numpy as np
+import openvino as ov
+from openvino.preprocess import PrePostProcessor
+
+from ..benchmarks.layouts import axis_order, has_layout, restored, stored
+from ..benchmarks.measure import Case
+from ..benchmarks.onnx_models import model_of
+from ..benchmarks.workloads import Workload
+
+VERSION = ov.__version__.split("-")[0]
+_core = cache(ov.Core)
+
+
+def _channels_last(model: ov.Model, ndim: int) -> ov.Model:
+    order = axis_order("NHWC", ndim)
+    inner = "NC" + "DHW"[5 - ndim :]
+    outer = "".join(inner[axis] for axis in order)
+    wrapper = PrePostProcessor(model)
+    for port in (wrapper.input(), wrapper.output()):
+        port.tensor().set_layout(ov.Layout(outer))
+        port.model().set_layout(ov.Layout(inner))
+    return wrapper.build()
+
+
+def _case(serialised: bytes, inputs: list[np.ndarray], layout: str, threads: int) -> Case:
+    model = _core().read_model(serialised)
+    if layout == "NHWC":
+        model = _channels_last(model, inputs[0].ndim)
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    request = _core().compile_model(model, "CPU", settings | {"ENABLE_HYPER_THREADING": True}).create_infer_request()
+    for index, array in enumerate(inputs):
+        request.get_input_tensor(index).data[...] = stored(array, layout)
+    return Case(partial(request.infer, share_outputs=True), read=lambda outputs: restored(outputs[0], layout))
+
+
+def cases(workload: Workload, threads: int) -> dict[str, Case]:
+    if not (built := model_of(workload.problem)):
+        return {}
+    serialised, inputs = built[0].SerializeToString(), list(built[1].values())
+    layouts = ["NCHW", "NHWC"] if has_layout(workload.problem) else [""]
+    return {layout: _case(serialised, inputs, layout or "NCHW", threads) for layout in layouts}
