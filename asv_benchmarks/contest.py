@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 
 from .benchmarks.measure import Digest, error, tolerance
 from .benchmarks.problem import CONVOLUTIONS, Problem
-from .benchmarks.workloads import WORKLOADS, Workload
+from .benchmarks.workloads import EVERY_PEER, WORKLOADS, Workload
 from .worker import Worker, WorkerError
 
 PEER_TOLERANCE = 2e-3  # only has to show that a peer did the same work
-HOPELESS = 2.5  # a way this many times slower than its library's best sits out the later rounds
+# After no round, one, and more: a way this many times slower than the best of its side is not timed again.
+HOPELESS = (math.inf, 2.5, 1.4)
 
 _expected: dict[Problem, Digest] = {}
 
@@ -31,6 +32,10 @@ class Entry:
     @property
     def best(self) -> float:
         return min(self.seconds.values(), default=math.inf)
+
+    @property
+    def side(self) -> str:
+        return "peers" if self.library in EVERY_PEER else self.library
 
     def fail(self, reason: object) -> None:
         self.failure = str(reason)
@@ -63,9 +68,9 @@ class Arena(AbstractContextManager):
         for number in range(self.rounds):
             first = number % len(entries)  # so that nobody always follows the same library
             for entry in entries[first:] + entries[:first]:
-                fastest = min(other.best for other in entries if other.library == entry.library)
+                fastest = min(other.best for other in entries if other.side == entry.side)
                 try:
-                    self._time(entry, HOPELESS * fastest if number else math.inf)
+                    self._time(entry, HOPELESS[min(number, 2)] * fastest)
                 except WorkerError as reason:
                     entry.fail(reason)
         for library in {entry.library for entry in entries}:
