@@ -1,0 +1,36 @@
+"""Explicit vectors for njit code. This is the only package that knows LLVM's instructions.
+
+A function marked `@traced` is ordinary Python that runs while a kernel compiles. Its arguments are scalars, vectors
+and pointers whose operators emit instructions, so a register tile or a polynomial is written as its formula:
+
+    @traced
+    def axpy(a, x, y, count):
+        for i, live in spans(count, lanes(x)):
+            store(y + i, fma(load(x + i, live), a, load(y + i, live)), live)
+"""
+
+from .arithmetic import (
+    convert,
+    copysign,
+    floor,
+    fma,
+    isnan,
+    lanes,
+    maximum,
+    minimum,
+    polynomial,
+    reinterpret,
+    rint,
+    splat,
+    sqrt,
+    where,
+)
+from .control import Variable, cases, either, loop, spans, when
+from .memory import address_of, broadcast, gather, leading_lanes, load, local_array, pointer_at, prefetch, store
+from .numba_types import traced
+from .operators import define_operators
+from .shuffles import any_lane, fold_lanes, lane_numbers, permute_lanes, shuffle, sum_lanes, transpose, vector_of
+from .target import CACHE_LINE, TARGET
+from .values import Pointer, Vector
+
+define_operators()

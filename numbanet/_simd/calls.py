@@ -1,0 +1,84 @@
+"""Calls to machine code outside the function being compiled, and the atomics that threads meet on."""
+
+import platform
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from .memory import local_array
+from .numba_types import traced
+from .values import BOOL, INT64, Pointer, Value, as_value, builder, call_intrinsic, emitting_into, llvm_type
+
+_WORD = llvm_type(INT64)
+_NOTHING = ir.IntType(8).as_pointer()(None)
+
+
+def _flattened(argument: Any) -> Iterator[ir.Value]:
+    """An argument as Numba's calling convention passes it."""
+    if isinstance(argument, tuple | list):
+        for item in argument:
+            yield from _flattened(item)
+    elif isinstance(argument, Pointer):
+        yield argument.llvm
+    elif isinstance(argument, Value | int | float | np.number):
+        value = as_value(argument)
+        yield (as_value(value, np.dtype(np.uint8)) if value.dtype == BOOL else value).llvm
+    else:
+        yield _NOTHING
+
+
+def call_compiled(symbol: str, *arguments: Any) -> Value:
+    """Call an njit function that cannot raise, by its symbol. It returns an integer, a boolean or None (read as 0)."""
+    result, exception = local_array(INT64, 1), local_array(INT64, 1)
+    result.llvm.align = exception.llvm.align = None
+    result[0] = 0
+    call_intrinsic(symbol, ir.IntType(32), result.llvm, exception.llvm, *_flattened(arguments))
+    return result[0]
+
+
+@traced
+def call_address(address: Any, *words: Any) -> Any:
+    """Call the C function at `address`, whose arguments and result are each one machine word."""
+    kind = ir.FunctionType(_WORD, [_WORD] * len(words))
+    function = builder().inttoptr(as_value(address, INT64).llvm, kind.as_pointer())
+    return Value(builder().call(function, [as_value(word, INT64).llvm for word in words]), INT64)
+
+
+def c_function(name: str, words: int, body: Callable[..., Value]) -> str:
+    """The LLVM source of a C function of machine words, made by tracing `body`."""
+    module = ir.Module(name)
+    function = ir.Function(module, ir.FunctionType(_WORD, [_WORD] * words), name)
+    with emitting_into(ir.IRBuilder(function.append_basic_block())):
+        builder().ret(body(*[Value(argument, INT64) for argument in function.args]).llvm)
+    return str(module)
+
+
+@traced
+def atomic_read(word: Pointer) -> Any:
+    return Value(builder().load_atomic(word.llvm, "acquire", 8), INT64)
+
+
+@traced
+def atomic_add(word: Pointer, amount: Any) -> Any:
+    """Add, and return the old value."""
+    return Value(builder().atomic_rmw("add", word.llvm, as_value(amount, INT64).llvm, "acq_rel"), INT64)
+
+
+@traced
+def atomic_replace(word: Pointer, expected: Any, new: Any) -> Any:
+    """Write `new` if the word holds `expected`, and say whether it did."""
+    outcome = builder().cmpxchg(word.llvm, as_value(expected, INT64).llvm, as_value(new, INT64).llvm, "seq_cst")
+    return Value(builder().extract_value(outcome, 1), BOOL)
+
+
+@traced
+def spin_hint() -> None:
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        call_intrinsic("llvm.x86.sse2.pause", ir.VoidType())
+
+
+@traced
+def yield_core() -> None:
+    call_intrinsic("SwitchToThread" if platform.system() == "Windows" else "sched_yield", ir.IntType(32))

@@ -1,0 +1,91 @@
+"""Loads and stores of vectors. With `live`, only that many leading lanes touch memory; it may be out of range."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from .arithmetic import lanes, maximum, minimum, splat
+from .control import either
+from .numba_types import stack_slot, traced
+from .shuffles import vector_of
+from .target import CACHE_LINE
+from .values import BOOL, INT64, Pointer, Value, Vector, as_value, builder, call_intrinsic, llvm_type
+
+_I32 = ir.IntType(32)
+
+
+def leading_lanes(live: Any, width: int) -> Vector:
+    """A mask of the first `live` of `width` lanes."""
+    return vector_of(range(width), np.int32) < maximum(minimum(as_value(live, INT64), width), 0)
+
+
+def _as_vector_address(pointer: Pointer, width: int) -> ir.Value:
+    return builder().bitcast(pointer.llvm, llvm_type(pointer.dtype, width).as_pointer())
+
+
+@traced
+def load(pointer: Pointer, live: Any = None, fill: Any = 0, width: int | None = None) -> Vector:
+    """A register's worth of elements, or `width` of them; lanes that are not live hold `fill`."""
+    width = width or lanes(pointer)
+    address, size = _as_vector_address(pointer, width), pointer.dtype.itemsize
+    if live is None:
+        return Value(builder().load(address, align=size), pointer.dtype, width)
+    rest = as_value(fill, pointer.dtype, width)
+    operands = address, _I32(size), leading_lanes(live, width).llvm, rest.llvm
+    return rest.holding(call_intrinsic(f"llvm.masked.load.{rest.suffix}.p0", rest.llvm.type, *operands))
+
+
+@traced
+def store(pointer: Pointer, value: Any, live: Any = None) -> None:
+    """Write a vector, converted to the pointer's dtype; a scalar fills a register's worth."""
+    value = as_value(value, pointer.dtype, getattr(value, "lanes", None) or lanes(pointer))
+    address, size = _as_vector_address(pointer, value.lanes), pointer.dtype.itemsize
+    for whole in either(live is None or live >= value.lanes):  # a masked store is ten times slower on AMD
+        if whole:
+            builder().store(value.llvm, address, align=size)
+        else:
+            operands = value.llvm, address, _I32(size), leading_lanes(live, value.lanes).llvm
+            call_intrinsic(f"llvm.masked.store.{value.suffix}.p0", ir.VoidType(), *operands)
+
+
+@traced
+def broadcast(pointer: Pointer) -> Vector:
+    """One element in every lane."""
+    return splat(pointer[0], pointer)
+
+
+@traced
+def gather(pointer: Pointer, offsets: Vector, live: Any = None) -> Vector:
+    """pointer[offsets[lane]] in each lane; 0 in those that are not live."""
+    zeros, width = as_value(0, pointer.dtype, offsets.lanes), offsets.lanes
+    numbers = as_value(offsets, INT64) * pointer.dtype.itemsize + address_of(pointer)
+    addresses = builder().inttoptr(numbers.llvm, ir.VectorType(pointer.llvm.type, width))
+    mask = as_value(True, BOOL, width) if live is None else leading_lanes(live, width)
+    operands = addresses, _I32(pointer.dtype.itemsize), mask.llvm, zeros.llvm
+    return zeros.holding(call_intrinsic(f"llvm.masked.gather.{zeros.suffix}.v{width}p0", zeros.llvm.type, *operands))
+
+
+@traced
+def prefetch(pointer: Pointer, level: int = 2) -> None:
+    """Start fetching a cache line into L1 or L2. Any address is allowed."""
+    address = builder().bitcast(pointer.llvm, ir.IntType(8).as_pointer())
+    call_intrinsic("llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(4 - level), _I32(1))
+
+
+def local_array(dtype: Any, count: int) -> Pointer:
+    """A small aligned array on the stack, not initialised."""
+    slot = stack_slot(llvm_type(np.dtype(dtype)), count)
+    slot.align = CACHE_LINE
+    return Pointer(slot, np.dtype(dtype))
+
+
+@traced
+def address_of(pointer: Pointer) -> Any:
+    return Value(builder().ptrtoint(pointer.llvm, llvm_type(INT64)), INT64)
+
+
+@traced
+def pointer_at(address: Any, dtype: Any = INT64) -> Pointer:
+    dtype = np.dtype(dtype)
+    return Pointer(builder().inttoptr(as_value(address, INT64).llvm, llvm_type(dtype).as_pointer()), dtype)
