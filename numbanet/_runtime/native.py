@@ -1,0 +1,104 @@
+"""Turns an njit function into machine code with a C entry point, through the disk cache.
+
+The cache holds object files, which load without waking Numba's compiler: that is most of a warm start's time.
+"""
+
+import hashlib
+import itertools
+import platform
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+from numba import types
+from numba.core.compiler_lock import global_compiler_lock
+
+from .._simd import pointer_at, reinterpret
+from .._simd.calls import c_function, call_compiled
+from .._simd.numba_types import assemble, dtype_of, stable_name
+from .._simd.values import as_value
+from . import cache
+from .cache import ObjectCode
+
+_PREFIX = "numbanet_"
+
+
+class MachineCode(NamedTuple):
+    name: str  # the symbol by which other compiled code calls the function
+    entry: int  # the address of `int64 entry(task, words, bases)`, for a kernel
+    engine: Any  # owns the memory
+
+
+_loaded: dict[str, MachineCode] = {}
+
+
+def machine_code(dispatcher: Any, kinds: tuple[types.Type, ...], *, is_kernel: bool = False) -> MachineCode:
+    """The code of `dispatcher` for arguments of these Numba types: from memory, from disk, or compiled now."""
+    signature = f"{stable_name(dispatcher.py_func)}{kinds}{is_kernel}"
+    name = f"{_PREFIX}{dispatcher.__name__}_{hashlib.sha256(signature.encode()).hexdigest()[:20]}"
+    with global_compiler_lock:
+        code = _find(name)
+        if code is None:
+            compiled = _compile(dispatcher, kinds, is_kernel)
+            cache.write(name, compiled)
+            code = _link(name, compiled)
+        return code
+
+
+def _find(name: str) -> MachineCode | None:
+    if name in _loaded:
+        return _loaded[name]
+    stored = cache.read(name)
+    return _link(name, stored) if stored and all(map(_find, stored.needs)) else None
+
+
+def _compile(dispatcher: Any, kinds: tuple[types.Type, ...], is_kernel: bool) -> ObjectCode:
+    dispatcher.compile(kinds)
+    result = dispatcher.overloads[kinds]
+    symbol = result.fndesc.mangled_name
+    assert isinstance(result.signature.return_type, types.Integer | types.Boolean | types.NoneType), result.signature
+    external = [function.name for function in result.library._final_module.functions if function.is_declaration]
+    # A warm start never registers Numba's own run-time symbols, and LLVM aborts on a missing one.
+    assert not [name for name in external if name.startswith(("numba_", "NRT_", "Py"))], external
+    objects = [result.library._get_compiled_object()]
+    if is_kernel:
+        machine, module = _target_machine(), llvm.parse_assembly(_entry_source(symbol, kinds[1:]))
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        objects.append(machine.emit_object(module))
+    return ObjectCode(symbol, [name for name in external if name.startswith(_PREFIX)], objects)
+
+
+def _entry_source(symbol: str, kinds: tuple[types.Type, ...]) -> str:
+    """Unpack a kernel's arguments: a number is one word, and a pointer two, an index into `bases` and a byte offset."""
+
+    def entry(task: Any, words_address: Any, bases_address: Any) -> Any:
+        words, bases, position = pointer_at(words_address), pointer_at(bases_address), itertools.count()
+
+        def leaf(kind: types.Type, path: Any) -> Any:
+            word = words + next(position)
+            if isinstance(kind, types.CPointer):
+                return pointer_at(bases[word[0]] + words[next(position)], dtype_of(kind.dtype)).llvm
+            number = reinterpret(word, "float64") if isinstance(kind, types.Float) else word
+            return as_value(number[0], dtype_of(kind)).llvm
+
+        return call_compiled(symbol, task, *[assemble(kind, leaf) for kind in kinds])
+
+    return c_function("entry", 3, entry)
+
+
+def _target_machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    relocation = "static" if platform.machine().lower() in ("x86_64", "amd64") else "default"
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(reloc=relocation, codemodel="jitdefault", jit=True)
+
+
+def _link(name: str, code: ObjectCode) -> MachineCode:
+    # An engine each, since Numba's symbols are unique only within the process that made them.
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
+    for content in code.objects:
+        engine.add_object_file(llvm.ObjectFileRef.from_data(content))
+    engine.finalize_object()
+    llvm.add_symbol(name, engine.get_function_address(code.symbol))
+    _loaded[name] = MachineCode(name, engine.get_function_address("entry") if code.objects[1:] else 0, engine)
+    return _loaded[name]
