@@ -1,0 +1,34 @@
+"""Convolution, pooling, softmax, activations and tensor operations for the CPU, on NumPy arrays."""
+
+from ._core.dispatch import kernels
+from ._core.enums import (
+    ActivationType,
+    BwdDataConvAlg,
+    BwdFilterConvAlg,
+    CoordinateTransformMode,
+    DataFormat,
+    EltwiseMode,
+    FilterFormat,
+    FwdConvAlg,
+    LrnMode,
+    LshProjectionType,
+    NearestMode,
+    NonLinearityType,
+    NormMode,
+    PaddingMode,
+    PadMode,
+    PoolingMode,
+    PoolMode,
+    ReduceMode,
+    Reduction,
+    ResizeMethod,
+    RoundMode,
+    SoftmaxAlg,
+    SoftmaxMode,
+)
+from ._core.errors import UnsupportedError
+from ._core.plans import Input, Plan, plan
+
+__version__ = "0.1.0"
+
+__all__ = [name for name in dir() if not name.startswith("_")]

@@ -1,0 +1,84 @@
+"""Turns whatever users pass as an array into one that kernels can read: contiguous, aligned and in native order."""
+
+from typing import Any
+
+import numpy as np
+
+from .._runtime.memory import require_memory
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+# Bits of `array.flags.num`.
+READABLE = 0x101  # C-contiguous and aligned
+WRITABLE = READABLE | 0x400
+
+_DLPACK_CPU = 1
+
+
+def is_half(dtype: np.dtype) -> bool:
+    return dtype.itemsize == 2 and dtype.name in ("float16", "bfloat16")
+
+
+def is_float(dtype: np.dtype) -> bool:
+    return dtype.kind == "f" or is_half(dtype)
+
+
+def require_numeric(name: str, dtype: np.dtype) -> None:
+    largest = 16 if dtype.kind == "c" else 8
+    if not ((dtype.kind in "biufc" and dtype.itemsize <= largest) or is_half(dtype)):
+        raise TypeError(f"{name} has dtype {dtype}; it must hold booleans, integers or floats of at most 64 bits")
+
+
+def read_dtype(name: str, value: Any) -> np.dtype:
+    try:
+        dtype = np.dtype(value).newbyteorder("=")
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be a NumPy dtype or the name of one, not {value!r}") from None
+    require_numeric(name, dtype)
+    return dtype
+
+
+def as_array(name: str, value: Any) -> np.ndarray:
+    """A plain ndarray of numbers, with no copy where none is needed."""
+    if type(value) is not np.ndarray:
+        if isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray):
+            raise TypeError(f"{name} is a masked array, whose mask would be dropped: pass {name}.filled(value)")
+        try:
+            value = _from_foreign(value)
+        except (TypeError, ValueError, RuntimeError, BufferError) as error:
+            kind = ValueError if isinstance(error, ValueError) else TypeError
+            raise kind(f"{name} cannot be read as an array on the CPU: {error}") from None
+    require_numeric(name, value.dtype)
+    return value
+
+
+def _from_foreign(value: Any) -> np.ndarray:
+    if getattr(value, "requires_grad", False):  # PyTorch exports no tensor that is part of a graph
+        value = value.detach()
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        return np.from_dlpack(value)
+    return np.asarray(value)
+
+
+def clean(name: str, value: Any, dtype: np.dtype | None = None) -> np.ndarray:
+    """`value` as kernels need it, in its own dtype or cast to `dtype`."""
+    array = as_array(name, value)
+    if dtype is None:
+        dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    if array.dtype == dtype and array.flags.num & READABLE == READABLE:
+        return array
+    if array.dtype.kind == "c" and dtype.kind != "c":
+        raise TypeError(f"{name} is complex, and cannot be cast to {dtype}")
+    require_memory(array.size * dtype.itemsize, f"a contiguous copy of {name}")
+    return array.astype(dtype, order="C")
+
+
+def check_out(out: Any, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if not isinstance(out, np.ndarray) or (type(out) is not np.ndarray and isinstance(out, np.ma.MaskedArray)):
+        raise TypeError(f"out must be a NumPy array without a mask, not a {type(out).__name__}")
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
+    if out.dtype != dtype and out.dtype.newbyteorder("=") != dtype:
+        raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {dtype}")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only")

@@ -1,0 +1,85 @@
+"""The one path from a public function to its planner."""
+
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .arrays import FLOAT32, READABLE, clean
+from .executable import Executable
+from .program import Program
+from .tensors import Tensor
+
+_KEPT_PROGRAMS = 512
+
+_recent: dict[tuple[Any, ...], Executable] = {}
+
+
+def _named(planner: Callable[..., Any], arrays: Sequence[Any]) -> Iterator[tuple[str, Any, bool]]:
+    """Each array with the name of the planner's parameter, and whether that may be None."""
+    names = planner.__code__.co_varnames[1 : planner.__code__.co_argcount]
+    for index, array in enumerate(arrays):
+        name = names[index] if index < len(names) else f"arrays[{index - len(names)}]"
+        yield name, array, "None" in str(planner.__annotations__.get(name, ""))
+
+
+def call(planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any], out: Any = None) -> Any:
+    """Give the result of `planner(program, *tensors, **options)` for these arrays.
+
+    The program is built at the first call with these shapes, dtypes and options, and found again after that. If some
+    array is a tensor of a program that is being built, the planner adds its steps to that one instead.
+    """
+    key: list[Any] = [planner]
+    inputs = []
+    for array in arrays:
+        if array is None:
+            key.append(None)
+        elif type(array) is np.ndarray and array.flags.num & READABLE == READABLE and array.dtype is FLOAT32:
+            key.append(array.shape)
+            inputs.append(array)
+        else:
+            return _call_on_any_arrays(planner, arrays, options, out)
+    return _find(key, planner, arrays, options).run(inputs, out)
+
+
+def _call_on_any_arrays(planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any], out: Any) -> Any:
+    for array in arrays:
+        if isinstance(array, Tensor):
+            if out is not None:
+                raise TypeError("out cannot be planned: pass it when the plan is called")
+            return _extend(array.program, planner, arrays, options, array.program.constant)
+    names = planner.__code__.co_varnames[1 : planner.__code__.co_argcount] + ("each array",) * len(arrays)
+    arrays = [None if array is None else clean(name, array) for name, array in zip(names, arrays)]
+    key = [planner, *[None if array is None else (array.dtype, array.shape) for array in arrays]]
+    return _find(key, planner, arrays, options).run([array for array in arrays if array is not None], out)
+
+
+def _extend(program: Program, planner: Any, arrays: Sequence[Any], options: dict[str, Any], declare: Any) -> Any:
+    tensors = []
+    for name, array, optional in _named(planner, arrays):
+        if array is None and not optional:
+            raise TypeError(f"{name} must be an array, not None")
+        tensors.append(array if array is None or isinstance(array, Tensor) else declare(clean(name, array)))
+    return planner(program, *tensors, **options)
+
+
+def _build(planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any]) -> Executable:
+    program = Program()
+    return Executable(program, _extend(program, planner, arrays, options, lambda x: program.input(x.shape, x.dtype)))
+
+
+def _find(key: list[Any], planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any]) -> Executable:
+    try:
+        # Unlike a hash, a pickle tells 1 from 1.0 and True, and 0.0 from -0.0; and it takes lists and arrays.
+        exact_key = (*key, pickle.dumps(options))
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return _build(planner, arrays, options)
+    executable = _recent.get(exact_key)
+    if executable is None:
+        executable = _build(planner, arrays, options)
+        if len(_recent) >= _KEPT_PROGRAMS:
+            for oldest in list(_recent)[: _KEPT_PROGRAMS // 2]:
+                _recent.pop(oldest, None)
+        _recent[exact_key] = executable
+    return executable

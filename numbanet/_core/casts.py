@@ -1,0 +1,120 @@
+"""Steps that copy, fill and change dtype, and the rule for the dtype in which an operation computes."""
+
+from typing import Any
+
+import numpy as np
+
+from .._runtime.jit import In, Out, kernel
+from .._simd import Pointer, Vector, convert, isnan, lanes, load, minimum, reinterpret, spans, store, traced, where
+from .arrays import FLOAT32, is_half
+from .tensors import Tensor
+from .windows import ceil_div
+
+# Elements in one task of a streaming kernel: long enough to hide its start, short enough to share out.
+CHUNK = 16384
+
+
+def _from_float16(bits: Vector) -> Vector:
+    bits = convert(bits, np.uint32)
+    shifted = (bits & 0x7FFF) << 13
+    finite = reinterpret(reinterpret(shifted, np.float32) * 2.0**112, np.uint32)  # moves the exponent's bias
+    magnitude = where(shifted >= 0x7C00 << 13, shifted | 0x7F800000, finite)
+    return reinterpret(magnitude | (bits & 0x8000) << 16, np.float32)
+
+
+def _to_float16(x: Vector) -> Vector:
+    bits, magnitude = reinterpret(x, np.uint32), reinterpret(abs(x), np.uint32)
+    normal = (magnitude - (112 << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13  # rounds to even
+    subnormal = reinterpret(abs(x) + 0.5, np.uint32) - 0x3F000000  # floats near ½ are as far apart as subnormal halves
+    half = where(isnan(x), 0x7E00, where(abs(x) < 2.0**-14, subnormal, minimum(normal, 0x7C00)))
+    return half | bits >> 16 & 0x8000
+
+
+def _from_bfloat16(bits: Vector) -> Vector:
+    return reinterpret(convert(bits, np.uint32) << 16, np.float32)
+
+
+def _to_bfloat16(x: Vector) -> Vector:
+    bits = reinterpret(x, np.uint32)
+    return where(isnan(x), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+
+
+_DECODERS = {"float16": _from_float16, "bfloat16": _from_bfloat16, "bool": lambda byte: byte != 0}
+_ENCODERS = {"float16": _to_float16, "bfloat16": _to_bfloat16}
+
+
+@traced
+def _cast_span(x: Pointer, y: Pointer, count: int, source: str, target: str) -> None:
+    width = max(min(lanes(x), lanes(y)), 2)
+    for i, live in spans(count, width):
+        value = load(x + i, live, 0, width)
+        if source in _DECODERS:
+            value = _DECODERS[source](value)
+        if target in _ENCODERS:
+            value = _ENCODERS[target](convert(value, FLOAT32))
+        store(y + i, value != 0 if target == "bool" else value, live)
+
+
+@kernel
+def cast_chunk(task: int, x: In, y: Out, size: int, source: str, target: str) -> None:
+    start = task * CHUNK
+    _cast_span(x + start, y + start, min(CHUNK, size - start), source, target)
+
+
+@traced
+def fill_span(y: Pointer, count: int, value: Any) -> None:
+    for i, live in spans(count, lanes(y)):
+        store(y + i, value, live)
+
+
+@kernel
+def fill_chunk(task: int, y: Out, size: int, value: Any) -> None:
+    fill_span(y + task * CHUNK, min(CHUNK, size - task * CHUNK), value)
+
+
+def _words(x: Tensor) -> Tensor:
+    return x.view(np.uint32 if x.dtype.itemsize % 4 == 0 else f"u{x.dtype.itemsize}")
+
+
+def copy(x: Tensor, y: Tensor | None = None) -> Tensor:
+    """Copy the elements of `x` into `y`, converting them, or into a new tensor."""
+    y = x.program.tensor(x.shape, x.dtype) if y is None else y
+    source, target = (_words(x), _words(y)) if x.dtype == y.dtype else (x, y)
+    names = source.dtype.name, target.dtype.name
+    x.program.step(cast_chunk, ceil_div(source.size, CHUNK), source, target, source.size, *names, cycles=x.nbytes / 16)
+    return y
+
+
+def cast(x: Tensor, dtype: Any, name: str = "an array") -> Tensor:
+    """`x` in a real dtype."""
+    if x.dtype == dtype:
+        return x
+    if x.dtype.kind == "c" or np.dtype(dtype).kind == "c":
+        raise TypeError(f"{name} has dtype {x.dtype}, and cannot be cast to {dtype}")
+    return copy(x, x.program.tensor(x.shape, dtype))
+
+
+def fill(y: Tensor, value: Any = 0) -> Tensor:
+    """Set every element of `y`; to 0, if they are wider than 8 bytes."""
+    if y.dtype.itemsize > 8:
+        assert value == 0
+        fill(y.view(np.uint64))
+        return y
+    bits = np.array(value, y.dtype).view(f"u{y.dtype.itemsize}")[()]
+    y.program.step(fill_chunk, ceil_div(y.size, CHUNK), y.view(bits.dtype), y.size, bits, cycles=y.nbytes / 32)
+    return y
+
+
+def float_dtypes(name: str, dtype: np.dtype) -> tuple[np.dtype, np.dtype]:
+    """The dtype in which data of `dtype` is computed, and that of the result."""
+    if dtype.kind == "c":
+        raise TypeError(f"{name} has dtype {dtype}, but this operation needs real numbers")
+    if is_half(dtype):
+        return FLOAT32, dtype
+    return np.result_type(dtype, FLOAT32), np.result_type(dtype, FLOAT32)
+
+
+def as_float(name: str, x: Tensor) -> tuple[Tensor, np.dtype]:
+    """`x` as float32 or float64, and the dtype that the result should be cast to."""
+    computed, returned = float_dtypes(name, x.dtype)
+    return cast(x, computed), returned
