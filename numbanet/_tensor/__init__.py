@@ -1,0 +1,1 @@
+"""Tensor operations: elementwise arithmetic, reductions, data movement, FFTs and hashing."""
