@@ -19,7 +19,16 @@ def read_padding_mode(name: str, value: Any) -> PaddingMode | str:
 def source_indices(size: int, before: int, after: int, mode: PaddingMode | str) -> np.ndarray:
     """For each cell of a padded axis, its position in the data as int64; `NO_SOURCE` where it holds the constant."""
     require_memory(8 * (before + size + after), "the index of a padded axis")
-    position = np.arange(-before, size + after, dtype=np.int64)
+    return _sources(np.arange(-before, size + after, dtype=np.int64), size, mode)
+
+
+def border_indices(size: int, before: int, after: int, mode: PaddingMode | str) -> np.ndarray:
+    """`source_indices` of the added cells alone."""
+    require_memory(8 * (before + after), "the index of a padded axis")
+    return _sources(np.r_[-before:0, size : size + after].astype(np.int64), size, mode)
+
+
+def _sources(position: np.ndarray, size: int, mode: PaddingMode | str) -> np.ndarray:
     if mode is PaddingMode.CONSTANT or position.size == 0:
         return np.where((position >= 0) & (position < size), position, NO_SOURCE)
     if size == 0:

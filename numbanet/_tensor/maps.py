@@ -1,0 +1,115 @@
+"""One kernel for every operation whose result cell is a formula of one cell of each input."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core.casts import CHUNK
+from .._core.tensors import Tensor
+from .._runtime.jit import In, Out, kernel
+from .._simd import Pointer, Variable, Vector, either, gather, lanes, loop, store, traced, vector_of
+from .walks import (
+    Loop,
+    Walk,
+    blocks,
+    corners,
+    fitting_width,
+    loops_over,
+    merged,
+    overlapping,
+    plan_walk,
+    repeat,
+    strides_of,
+    take,
+)
+
+Formula = Callable[..., Any]
+
+
+def same(x: Any, *unused: Any) -> Any:
+    return x
+
+
+def _read(x: Pointer, stride: Any, width: int, strided: bool) -> Vector:
+    if strided:
+        return gather(x, vector_of(range(width), np.int64) * stride)
+    value = Variable(repeat(x, width))
+    for contiguous in either(stride == 1):
+        if contiguous:
+            value.value = take(x, width)
+    return value.value
+
+
+@traced
+def _map_blocks(task: Any, inputs: tuple[Pointer, ...], y: Pointer, walk: Walk, formula: Formula, access: str) -> None:
+    strided = access == "strided"
+    for block in blocks(walk.grid, task):
+        starts = corners(walk, block, (*inputs, y))
+        for width in fitting_width(block.columns, min(lanes(y), 8) if strided else lanes(y)):
+            for row in loop(block.rows):
+                *sources, target = (start + row * stride for start, stride in zip(starts, walk.row_strides))
+                for i in overlapping(block.columns, width):
+                    values = [_read(x + i * step, step, width, strided) for x, step in zip(sources, walk.column_strides)]
+                    store(target + i, formula(*values))
+
+
+@kernel
+def map_cells(task: int, inputs: tuple[In, ...], y: Out, walk: Walk, formula: Formula, access: str) -> None:
+    _map_blocks(task, inputs, y, walk, formula, access)
+
+
+def map_loops(formula: Formula, inputs: Sequence[Tensor], y: Tensor, loops: Sequence[Loop], by: Any = map_cells) -> None:
+    """Add the step that sets y = formula(*inputs) along `loops`, whose last strides are those of `y`."""
+    loops = merged(loops)
+    if not loops or loops[-1].strides[-1] != 1:
+        loops.append(Loop(1, (1,) * (len(inputs) + 1)))
+    access = "dense" if set(loops[-1].strides) <= {0, 1} else "strided"
+    walk = plan_walk(y.program, loops, CHUNK * 4 // min(y.dtype.itemsize, 4))
+    rows = walk.grid.planes * walk.grid.rows
+    cell_cycles = 1 if access == "strided" else y.dtype.itemsize * (len(inputs) + 1) / 64
+    cycles = rows * (4 + walk.grid.columns * cell_cycles)
+    y.program.step(by, walk.grid.tasks, tuple(inputs), y, walk, formula, access, cycles=cycles)
+
+
+def broadcast_shape(inputs: Sequence[Tensor]) -> tuple[int, ...]:
+    rank = max(x.ndim for x in inputs)
+    axes = [set(sizes) - {1} for sizes in zip(*[(1,) * (rank - x.ndim) + x.shape for x in inputs])]
+    if any(len(sizes) > 1 for sizes in axes):
+        raise ValueError(f"arrays of shapes {', '.join(str(x.shape) for x in inputs)} cannot be broadcast together")
+    return tuple(max(sizes, default=1) for sizes in axes)
+
+
+def map_broadcast(
+    formula: Formula, inputs: Sequence[Tensor], dtype: Any, shape: tuple[int, ...] | None = None, by: Any = map_cells
+) -> Tensor:
+    """formula(*inputs) as a new tensor, the inputs being broadcast to `shape` or else to each other."""
+    y = inputs[0].program.tensor(broadcast_shape(inputs) if shape is None else shape, dtype)
+    shapes = [(1,) * (y.ndim - x.ndim) + x.shape for x in (*inputs, y)]
+    strides = [[stride * (size != 1) for size, stride in zip(sizes, strides_of(sizes))] for sizes in shapes]
+    map_loops(formula, inputs, y, loops_over(y.shape, *strides), by)
+    return y
+
+
+def as_words(x: Tensor) -> Tensor:
+    """The bits of `x` as unsigned integers, so that one compiled kernel moves every dtype of a size."""
+    return x.view(f"u{min(x.dtype.itemsize, 8)}")
+
+
+def move(x: Tensor, y: Tensor, loops: Sequence[Loop], by: Any = map_cells) -> None:
+    """Copy from `x` to `y`, which have one dtype, along `loops`."""
+    words = max(x.dtype.itemsize // 8, 1)
+    loops = [Loop(size, (source * words, target * words)) for size, (source, target) in loops]
+    map_loops(same, [as_words(x)], as_words(y), [*loops, Loop(words, (1, 1))], by)
+
+
+def sliced(x: Tensor, ranges: Sequence[range]) -> Tensor:
+    """The cells of `x` at these positions along each axis."""
+    shape, strides = tuple(map(len, ranges)), strides_of(x.shape)
+    if all(positions == range(size) for positions, size in zip(ranges, x.shape)):
+        return x
+    y = x.program.tensor(shape, x.dtype)
+    first = sum(positions.start * stride for positions, stride in zip(ranges, strides))
+    steps = [positions.step * stride * (len(positions) > 1) for positions, stride in zip(ranges, strides)]
+    move(x.at(first), y, loops_over(shape, steps, strides_of(shape)))
+    return y

@@ -1,0 +1,69 @@
+"""NumPy's rules for the dtype of several arrays, under which a Python scalar adopts the dtype of the others."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core.arrays import FLOAT32, as_array, is_half
+from .._core.casts import cast, fill
+from .._core.tensors import Tensor
+from .maps import move
+from .walks import Loop
+
+_WEAK = (bool, int, float)
+
+
+def common_dtype(dtypes: Sequence[np.dtype]) -> np.dtype:
+    try:
+        return np.result_type(*dtypes)
+    except TypeError:  # NumPy relates bfloat16 to few other dtypes
+        return np.result_type(*[FLOAT32 if is_half(dtype) else dtype for dtype in dtypes])
+
+
+def read_arrays(arrays: Any) -> Sequence[Any]:
+    """The members of a list, or an array's slices along its first axis."""
+    if isinstance(arrays, Tensor) and arrays.ndim:
+        arrays = [arrays.at(i * (arrays.size // arrays.shape[0]), arrays.shape[1:]) for i in range(arrays.shape[0])]
+    elif not isinstance(arrays, list | tuple):
+        if isinstance(arrays, str | bytes | dict | set) or not np.iterable(arrays):
+            raise TypeError(f"arrays must be a sequence of arrays, not a {type(arrays).__name__}")
+        arrays = list(arrays)
+    if not arrays:
+        raise ValueError("arrays is empty, but it must hold at least one array")
+    return arrays
+
+
+def settle_scalars(operands: Sequence[Any]) -> Sequence[Any]:
+    """Turn the Python scalars among `operands` into arrays of the dtype that NumPy gives them."""
+    for operand in operands:
+        if type(operand) in _WEAK:
+            break
+    else:
+        return operands
+    operands = [x if x is None or type(x) in (*_WEAK, Tensor) else as_array("each array", x) for x in operands]
+    scalars = [x for x in operands if type(x) in _WEAK]
+    dtype = common_dtype([np.dtype(bool), *[x.dtype for x in operands if isinstance(x, np.ndarray | Tensor)]])
+    if not is_half(dtype):
+        dtype = np.result_type(dtype, *[type(scalar)(0) for scalar in scalars])
+    try:
+        return [np.array(x, dtype) if type(x) in _WEAK else x for x in operands]
+    except OverflowError as error:
+        raise ValueError(f"a scalar does not fit the arrays' dtype {dtype}: {error}") from None
+
+
+def real_parts(x: Tensor) -> Tensor:
+    """A complex tensor as floats, with a last axis for the two parts."""
+    return x.view(f"f{x.dtype.itemsize // 2}").at(0, (*x.shape, 2))
+
+
+def promoted(x: Tensor, dtype: np.dtype, name: str = "an array") -> Tensor:
+    """`cast` that can also make complex numbers."""
+    if dtype.kind != "c" or x.dtype == dtype:
+        return cast(x, dtype, name)
+    part = np.dtype(f"f{dtype.itemsize // 2}")
+    if x.dtype.kind == "c":
+        return cast(real_parts(x), part).view(dtype).at(0, x.shape)
+    y = fill(x.program.tensor(x.shape, dtype))
+    move(cast(x, part), real_parts(y), [Loop(x.size, (1, 2))])
+    return y
