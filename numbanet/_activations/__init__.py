@@ -1,0 +1,1 @@
+"""Activations: their formulas, the kernels that apply them, and their fused form."""

@@ -1,0 +1,82 @@
+"""Applies a formula, or its gradient, to every element."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._core.casts import CHUNK, as_float, cast
+from .._core.tensors import Tensor
+from .._core.windows import ceil_div
+from .._runtime.jit import In, Out, kernel
+from .._simd import Pointer, Vector, isnan, lanes, traced, where
+from .._simd.streams import stream
+from .formulas import Formula
+from .kinds import Elementwise
+
+
+def gradient(formula: Formula, x: Vector, dy: Vector, alpha: Any, beta: Any) -> Vector:
+    """The formula's gradient. A NaN in x always shows, even where the slope is a constant."""
+    assert formula.gradient is not None
+    return where(isnan(x), x, formula.gradient(x, dy, alpha, beta))
+
+
+@traced
+def activate_span(x: Pointer, y: Pointer, count: int, formula: Formula, alpha: Any, beta: Any) -> None:
+    for at in stream(count, x):
+        at.store(y, formula.value(at.load(x), alpha, beta))
+
+
+@kernel
+def activate_chunk(task: int, x: In, y: Out, size: int, formula: Formula, alpha: Any, beta: Any) -> None:
+    start = task * CHUNK
+    activate_span(x + start, y + start, min(CHUNK, size - start), formula, alpha, beta)
+
+
+@traced
+def _gradient_span(x: Pointer, dy: Pointer, dx: Pointer, count: int, formula: Formula, alpha: Any, beta: Any) -> None:
+    for at in stream(count, x):
+        at.store(dx, gradient(formula, at.load(x), at.load(dy), alpha, beta))
+
+
+@kernel
+def gradient_chunk(task: int, x: In, dy: In, dx: Out, size: int, formula: Formula, alpha: Any, beta: Any) -> None:
+    start = task * CHUNK
+    _gradient_span(x + start, dy + start, dx + start, min(CHUNK, size - start), formula, alpha, beta)
+
+
+def _integer_bounds(low: float, high: float, dtype: np.dtype) -> tuple[Any, Any]:
+    held = np.dtype(np.uint8) if dtype.kind == "b" else dtype
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    bounds = max(min(low, high), least), min(high, most)
+    if not all(least <= bound <= most and bound == math.floor(bound) for bound in bounds):
+        raise ValueError(
+            f"alpha and beta are {low} and {high}, and x's dtype {dtype} cannot hold the clipped values: "
+            "give whole numbers in its range, or make x a float array"
+        )
+    return held.type(int(bounds[0])), held.type(int(bounds[1]))
+
+
+def formula_arguments(recipe: Elementwise, dtype: np.dtype) -> tuple[Formula, Any, Any]:
+    """The last three arguments of a kernel that works on `dtype`."""
+    if dtype.kind != "f":
+        return recipe.formula, *_integer_bounds(recipe.alpha, recipe.beta, dtype)
+    with np.errstate(over="ignore"):
+        return recipe.formula, dtype.type(recipe.alpha), dtype.type(recipe.beta)
+
+
+def formula_cycles(recipe: Elementwise, x: Tensor) -> float:
+    return recipe.formula.cycles * x.size / lanes(x.dtype)
+
+
+def add_step(chunk_kernel: Any, recipe: Elementwise, *tensors: Tensor) -> Tensor:
+    """Run one of this module's kernels on tensors of one size and dtype, and return the last, which it writes."""
+    y = tensors[-1]
+    arguments = *tensors, y.size, *formula_arguments(recipe, y.dtype)
+    y.program.step(chunk_kernel, ceil_div(y.size, CHUNK), *arguments, cycles=formula_cycles(recipe, y))
+    return y
+
+
+def activate(chunk_kernel: Any, recipe: Elementwise, x: Tensor) -> Tensor:
+    x, dtype = (x, x.dtype) if recipe.keeps_integers and x.dtype.kind in "biu" else as_float("x", x)
+    return cast(add_step(chunk_kernel, recipe, x, x.program.tensor(x.shape, x.dtype)), dtype)

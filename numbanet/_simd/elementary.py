@@ -1,0 +1,130 @@
+"""exp, log, tanh and erfc of float32 and float64 vectors or scalars, with no table, branch or library call."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import coefficients as fits
+from .arithmetic import convert, copysign, fma, maximum, minimum, polynomial, reinterpret, where
+from .numba_types import traced
+
+_LN2 = math.log(2)
+
+
+class _Format(NamedTuple):
+    bits: type  # the unsigned integer of the same width
+    mantissa: int
+    bias: int
+    ln2: tuple[float, float]  # the first part is short, so that its product with any exponent is exact
+    expm1: tuple[float, ...]
+    atanh: tuple[float, ...]
+    tail: tuple[float, ...]
+    tail_divisor: tuple[float, ...]
+
+
+_SINGLE_LN2 = 0.693359375, _LN2 - 0.693359375
+_DOUBLE_LN2 = 0.6931471803691238, 1.9082149292705877e-10
+_FORMATS = {
+    4: _Format(np.uint32, 23, 127, _SINGLE_LN2, fits.EXPM1_32, fits.ATANH_32, fits.TAIL_32, fits.TAIL_DIVISOR_32),
+    8: _Format(np.uint64, 52, 1023, _DOUBLE_LN2, fits.EXPM1_64, fits.ATANH_64, fits.TAIL_64, fits.TAIL_DIVISOR_64),
+}
+
+
+def _format(x: Any) -> _Format:
+    return _FORMATS[x.dtype.itemsize]
+
+
+def _bits(x: Any) -> Any:
+    return reinterpret(x, _format(x).bits)
+
+
+def _word(number: int, x: Any) -> Any:
+    """A constant that keeps the type of x's bits, even if they are a scalar."""
+    return convert(number, _format(x).bits)
+
+
+def _reduce(x: Any, offset: int) -> tuple[Any, Any]:
+    """Write x as n·ln 2 + r. Returns r, and a word whose low bits are n + offset."""
+    form = _format(x)
+    rounder = 1.5 * 2**form.mantissa + offset  # floats of this size are whole numbers
+    rounded = fma(x, 1 / _LN2, rounder)
+    n = rounded - rounder
+    return fma(n, -form.ln2[1], fma(n, -form.ln2[0], x)), _bits(rounded)
+
+
+def _power_of_two(biased_exponent: Any, x: Any) -> Any:
+    return reinterpret(biased_exponent << _word(_format(x).mantissa, x), x)
+
+
+@traced
+def exp(x: Any) -> Any:
+    form = _format(x)
+    x = minimum(maximum(x, -(form.bias + form.mantissa + 2) * _LN2), (form.bias + 2) * _LN2)
+    r, exponent = _reduce(x, 2 * form.bias)
+    half = exponent >> _word(1, x)  # 2^n is applied in two halves, since it may itself overflow or underflow
+    return polynomial(r, (1, 1, *form.expm1)) * _power_of_two(half, x) * _power_of_two(exponent - half, x)
+
+
+@traced
+def exp_nonpositive(x: Any) -> Any:
+    """A cheaper `exp`, for x ≤ 0 or NaN."""
+    form = _format(x)
+    # 2^n is raised and the polynomial lowered by as much, so that subnormal results need no further instruction.
+    lift = form.mantissa + 2
+    r, exponent = _reduce(maximum(x, -(form.bias + lift) * _LN2), form.bias + lift)
+    return polynomial(r, [term * 2.0**-lift for term in (1, 1, *form.expm1)]) * _power_of_two(exponent, x)
+
+
+@traced
+def expm1_nonpositive(x: Any) -> Any:
+    """e^x - 1, for x ≤ 0 or NaN."""
+    form = _format(x)
+    r, exponent = _reduce(maximum(x, -(form.mantissa + 3) * _LN2), form.bias)
+    scale = _power_of_two(exponent, x)
+    return fma(fma(r * r, polynomial(r, form.expm1), r), scale, scale - 1)
+
+
+@traced
+def tanh(x: Any) -> Any:
+    shortfall = expm1_nonpositive(-2 * abs(x))
+    return copysign(shortfall / (shortfall + 2), x)
+
+
+def _log1p_small(f: Any) -> Any:
+    """ln(1 + f) for √½ ≤ 1 + f ≤ √2. It is 2·atanh(s), whose first term 2s equals f - s·f, with f exact."""
+    s = f / (f + 2)
+    square = s * s
+    return fma(s, fma(square, polynomial(square, _format(f).atanh), -f), f)
+
+
+@traced
+def log(x: Any) -> Any:
+    form = _format(x)
+    subnormal = x < 2.0 ** (1 - form.bias)
+    root_half = int(np.array(math.sqrt(0.5), x.dtype).view(form.bits))
+    # The shift makes the exponent step at √2 rather than at 2.
+    bits = _bits(where(subnormal, x * 2.0**form.mantissa, x)) + _word((form.bias << form.mantissa) - root_half, x)
+    fraction = reinterpret((bits & _word((1 << form.mantissa) - 1, x)) + _word(root_half, x), x)
+    whole = convert(2.0**form.mantissa, x)  # its low bits count in ones: AVX2 cannot convert 64-bit integers
+    n = reinterpret(bits >> _word(form.mantissa, x) | _bits(whole), x) - (whole + form.bias)
+    n = where(subnormal, n - form.mantissa, n)
+    y = fma(n, form.ln2[0], fma(n, form.ln2[1], _log1p_small(fraction - 1)))
+    return where(x > 0, where(x < math.inf, y, x), where(x == 0, convert(-math.inf, x), math.nan))
+
+
+@traced
+def log1p_unit(x: Any) -> Any:
+    """ln(1 + x), for 0 ≤ x ≤ 1 or NaN."""
+    halved = x > math.sqrt(2) - 1
+    return _log1p_small(where(halved, fma(x, 0.5, -0.5), x)) + where(halved, convert(_LN2, x), 0)
+
+
+@traced
+def normal_distribution(x: Any) -> tuple[Any, Any]:
+    """Φ(x) = ½·erfc(-x/√2), and its derivative. Taking x itself keeps the rounding of x/√2 out of the tail."""
+    form = _format(x)
+    a = minimum(abs(x), 40)
+    bell = exp_nonpositive(-0.5 * a * a)
+    tail = polynomial(a, form.tail) / polynomial(a, form.tail_divisor) * bell
+    return where(x > 0, 1 - tail, tail), bell * (2 * math.pi) ** -0.5

@@ -1,0 +1,1 @@
+"""Softmax and cross-entropy, over any axis and without a transpose."""

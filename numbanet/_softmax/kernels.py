@@ -1,0 +1,77 @@
+"""The three softmax algorithms and their gradients."""
+
+from typing import Any
+
+from .._core.dispatch import register
+from .._core.enums import SoftmaxAlg
+from .._runtime.jit import In, Out, kernel
+from .._simd import Pointer, fma, traced
+from .._simd.elementary import exp, exp_nonpositive, log
+from .lines import Block, Lines
+
+
+def store_exponentials(block: Block, x: Pointer, y: Pointer) -> Pointer:
+    """Write e^(x - max) to y, and return each line's sum."""
+    peak = block.maximum(lambda at: at.load(x))
+    return block.sum(lambda at: at.store(y, exp_nonpositive(at.load(x) - at[peak])))
+
+
+def peak_and_log_sum(block: Block, x: Pointer) -> tuple[Pointer, Pointer]:
+    """Each line's maximum, and ln Σe^(x - max). They stay apart, since a large maximum would absorb the other."""
+    peak = block.maximum(lambda at: at.load(x))
+    return peak, block.derive(log, block.sum(lambda at: exp_nonpositive(at.load(x) - at[peak])))
+
+
+def _fast(block: Block, x: Pointer, y: Pointer, scale: Any) -> None:
+    total = block.sum(lambda at: at.store(y, exp(at.load(x))))
+    for at in block.elements():
+        at.store(y, at.load(y) / at[total])  # the reciprocal of an unshifted sum could overflow
+
+
+def _accurate(block: Block, x: Pointer, y: Pointer, scale: Any) -> None:
+    factor = block.derive(lambda total: scale / total, store_exponentials(block, x, y))
+    for at in block.elements():
+        at.store(y, at.load(y) * at[factor])
+
+
+def _log(block: Block, x: Pointer, y: Pointer, scale: Any) -> None:
+    peak, log_sum = peak_and_log_sum(block, x)
+    for at in block.elements():
+        at.store(y, at.load(x) - at[peak] - at[log_sum])
+
+
+def _gradient(block: Block, y: Pointer, dy: Pointer, dx: Pointer, scale: Any) -> None:
+    mean = block.derive(lambda total: total / scale, block.sum(lambda at: at.load(y) * at.load(dy)))
+    for at in block.elements():
+        at.store(dx, at.load(y) * (at.load(dy) - at[mean]))
+
+
+def _log_gradient(block: Block, y: Pointer, dy: Pointer, dx: Pointer, scale: Any) -> None:
+    total = block.sum(lambda at: at.load(dy))
+    for at in block.elements():
+        at.store(dx, fma(exp(at.load(y)), -at[total], at.load(dy)))
+
+
+@traced
+def on_block(formula: Any, block_type: Any, task: int, lines: Lines, x: Pointer, *arguments: Any) -> None:
+    formula(block_type(task, lines, x), x, *arguments)
+
+
+@kernel
+def softmax_block(task: int, block_type: Any, lines: Lines, x: In, y: Out, formula: Any, scale: Any) -> None:
+    on_block(formula, block_type, task, lines, x, y, scale)
+
+
+@kernel
+def softmax_gradient_block(
+    task: int, block_type: Any, lines: Lines, y: In, dy: In, dx: Out, formula: Any, scale: Any
+) -> None:
+    on_block(formula, block_type, task, lines, y, dy, dx, scale)
+
+
+register("softmax", SoftmaxAlg.FAST, softmax_block, _fast)
+register("softmax", SoftmaxAlg.ACCURATE, softmax_block, _accurate)
+register("softmax", SoftmaxAlg.LOG, softmax_block, _log)
+register("softmax_backward", SoftmaxAlg.FAST, softmax_gradient_block, _gradient)
+register("softmax_backward", SoftmaxAlg.ACCURATE, softmax_gradient_block, _gradient)
+register("softmax_backward", SoftmaxAlg.LOG, softmax_gradient_block, _log_gradient)
