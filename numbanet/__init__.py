@@ -1,5 +1,17 @@
 """Convolution, pooling, softmax, activations and tensor operations for the CPU, on NumPy arrays."""
 
+from ._activations.functions import (
+    activation,
+    activation_backward,
+    exp,
+    gelu,
+    leaky_relu,
+    log,
+    relu,
+    sigmoid,
+    silu,
+    tanh,
+)
 from ._core.dispatch import kernels
 from ._core.enums import (
     ActivationType,
@@ -28,6 +40,7 @@ from ._core.enums import (
 )
 from ._core.errors import UnsupportedError
 from ._core.plans import Input, Plan, plan
+from ._softmax.functions import log_softmax, softmax, softmax_backward
 
 __version__ = "0.1.0"
 

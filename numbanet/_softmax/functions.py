@@ -83,7 +83,9 @@ def softmax(
 
     `algorithm` is "accurate", which subtracts the maximum first; "fast", which does not and may overflow; or "log".
     """
-    return call(plan_softmax, (x,), {"axis": axis, "mode": mode, "algorithm": algorithm, "data_format": data_format}, out)
+    return call(
+        plan_softmax, (x,), {"axis": axis, "mode": mode, "algorithm": algorithm, "data_format": data_format}, out
+    )
 
 
 def log_softmax(

@@ -13,8 +13,22 @@ import numpy as np
 
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div, round_up
-from .._simd import TARGET, Pointer, Variable, Vector, convert, fold_lanes, lanes, local_array, loop, maximum, minimum
-from .._simd import shuffle, splat, where
+from .._simd import (
+    TARGET,
+    Pointer,
+    Variable,
+    Vector,
+    convert,
+    fold_lanes,
+    lanes,
+    local_array,
+    loop,
+    maximum,
+    minimum,
+    shuffle,
+    splat,
+    where,
+)
 from .._simd.streams import REGISTERS_AT_ONCE, Place, stream
 
 MOST_LINES = 512  # in a block; its statistics live on the stack
