@@ -41,6 +41,7 @@ from ._core.enums import (
 from ._core.errors import UnsupportedError
 from ._core.plans import Input, Plan, plan
 from ._softmax.functions import log_softmax, softmax, softmax_backward
+from ._softmax.losses import cross_entropy, cross_entropy_backward
 
 __version__ = "0.1.0"
 
