@@ -85,13 +85,13 @@ def problems(single):
         chebyshev_grid(mp.mpf("1e-6"), (3 - 2 * mp.sqrt(2)) ** 2),
         (2 if single else 6, 0),
     )
-    # Beyond `end` the tail underflows. Far out, rounding a² costs a²/2 ulp anyway, so the fit may loosen as well.
-    end = mp.mpf(15 if single else 39)
+    # Beyond `end` the tail underflows. Far out, rounding a² costs a²/2 ulp anyway, so the fit may loosen a little.
+    end, loosening = (mp.mpf(15), 0.25) if single else (mp.mpf(39), 0.01)
     yield Problem(
         "tail",
         "½·erfc(a/√2) = e^(-a²/2)·P(a)/Q(a) for a ≥ 0",
         scaled_tail,
-        lambda a: 1 / (scaled_tail(a) * (1 + a * a / 2)),
+        lambda a: 1 / (scaled_tail(a) * (1 + loosening * a * a)),
         [4 * t / (1 - t) for t in chebyshev_grid(0, end / (end + 4))],
         (3, 4) if single else (8, 9),
     )

@@ -32,7 +32,7 @@ from .lines import Block, Element, Lines
 
 class Targets(NamedTuple):
     values: Any  # int64 labels, or probabilities
-    ignored: int  # the label that counts for nothing; one that was refused, if there is none
+    ignored: int  # the label that counts for nothing; -1 if there is none
 
 
 class Upstream(NamedTuple):
@@ -61,12 +61,17 @@ def check_labels(task: int, targets: Targets, size: int, classes: int, may_ignor
     return _count_labels(targets, size, classes, may_ignore, divisor)
 
 
+def _counts(label: Any, targets: Targets, block: Block) -> Any:
+    # The range is tested again, since a plan works on constant labels before any call has checked them.
+    return (label != targets.ignored) & (label >= 0) & (label < block.length)
+
+
 def label_losses(block: Block, logits: Pointer, targets: Targets, losses: Pointer) -> None:
     peak, log_sum = peak_and_log_sum(block, logits)
     for line in loop(block.count):
         label = targets.values[block.first_line + line]
         losses[block.first_line + line] = 0
-        with when(label != targets.ignored):
+        with when(_counts(label, targets, block)):
             losses[block.first_line + line] = log_sum[line] - (logits[block.index(line, label)] - peak[line])
 
 
@@ -116,7 +121,7 @@ def label_gradients(block: Block, logits: Pointer, targets: Targets, upstream: U
         at.store(dx, at.load(dx) * at[factor])
     for line in loop(block.count):
         label = targets.values[block.first_line + line]
-        for ignored in either(label == targets.ignored):
+        for ignored in either(~_counts(label, targets, block)):
             if ignored:  # a factor of 0 would leave the NaN of a padded line
                 for position in loop(block.length):
                     dx[block.index(line, position)] = 0
