@@ -1,5 +1,6 @@
 """Convolution, pooling, softmax, activations and tensor operations for the CPU, on NumPy arrays."""
 
+from . import _njit
 from ._activations.functions import (
     activation,
     activation_backward,
@@ -46,3 +47,9 @@ from ._softmax.losses import cross_entropy, cross_entropy_backward
 __version__ = "0.1.0"
 
 __all__ = [name for name in dir() if not name.startswith("_")]
+
+# Pickles, tracebacks and help() then show the public path, which stays the same from release to release.
+for _name in __all__:
+    globals()[_name].__module__ = __name__
+
+_njit.define_functions(globals())

@@ -1,18 +1,20 @@
 """Turns whatever users pass as an array into one that kernels can read: contiguous, aligned and in native order."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
+from .._runtime.launcher import READABLE
 from .._runtime.memory import require_memory
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
-# Bits of `array.flags.num`.
-READABLE = 0x101  # C-contiguous and aligned
-WRITABLE = READABLE | 0x400
 
-_DLPACK_CPU = 1
+@functools.lru_cache(64)
+def canonical(dtype: np.dtype) -> np.dtype:
+    """The one object that NumPy gives new arrays of this dtype, in native order. The runner compares by identity."""
+    return np.dtype(dtype.name)
 
 
 def is_half(dtype: np.dtype) -> bool:
@@ -31,11 +33,11 @@ def require_numeric(name: str, dtype: np.dtype) -> None:
 
 def read_dtype(name: str, value: Any) -> np.dtype:
     try:
-        dtype = np.dtype(value).newbyteorder("=")
+        dtype = np.dtype(value)
     except (TypeError, ValueError):
         raise TypeError(f"{name} must be a NumPy dtype or the name of one, not {value!r}") from None
     require_numeric(name, dtype)
-    return dtype
+    return canonical(dtype)
 
 
 def as_array(name: str, value: Any) -> np.ndarray:
@@ -45,7 +47,7 @@ def as_array(name: str, value: Any) -> np.ndarray:
             raise TypeError(f"{name} is a masked array, whose mask would be dropped: pass {name}.filled(value)")
         try:
             value = _from_foreign(value)
-        except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        except (TypeError, ValueError, RuntimeError, BufferError, OverflowError) as error:
             kind = ValueError if isinstance(error, ValueError) else TypeError
             raise kind(f"{name} cannot be read as an array on the CPU: {error}") from None
     require_numeric(name, value.dtype)
@@ -55,6 +57,8 @@ def as_array(name: str, value: Any) -> np.ndarray:
 def _from_foreign(value: Any) -> np.ndarray:
     if getattr(value, "requires_grad", False):  # PyTorch exports no tensor that is part of a graph
         value = value.detach()
+    if hasattr(value, "resolve_conj"):  # nor one whose conjugation or sign is only a flag
+        value = value.resolve_conj().resolve_neg()
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         return np.from_dlpack(value)
     return np.asarray(value)
@@ -63,10 +67,9 @@ def _from_foreign(value: Any) -> np.ndarray:
 def clean(name: str, value: Any, dtype: np.dtype | None = None) -> np.ndarray:
     """`value` as kernels need it, in its own dtype or cast to `dtype`."""
     array = as_array(name, value)
-    if dtype is None:
-        dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    dtype = canonical(array.dtype if dtype is None else dtype)
     if array.dtype == dtype and array.flags.num & READABLE == READABLE:
-        return array
+        return array if array.dtype is dtype else array.view(dtype)
     if array.dtype.kind == "c" and dtype.kind != "c":
         raise TypeError(f"{name} is complex, and cannot be cast to {dtype}")
     require_memory(array.size * dtype.itemsize, f"a contiguous copy of {name}")

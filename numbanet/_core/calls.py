@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import FLOAT32, READABLE, clean
+from .arrays import as_array, canonical
 from .executable import Executable
 from .program import Program
 from .tensors import Tensor
@@ -35,8 +35,8 @@ def call(planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, 
     for array in arrays:
         if array is None:
             key.append(None)
-        elif type(array) is np.ndarray and array.flags.num & READABLE == READABLE and array.dtype is FLOAT32:
-            key.append(array.shape)
+        elif type(array) is np.ndarray:
+            key += array.dtype, array.shape
             inputs.append(array)
         else:
             return _call_on_any_arrays(planner, arrays, options, out)
@@ -50,9 +50,7 @@ def _call_on_any_arrays(planner: Callable[..., Any], arrays: Sequence[Any], opti
                 raise TypeError("out cannot be planned: pass it when the plan is called")
             return _extend(array.program, planner, arrays, options, array.program.constant)
     names = planner.__code__.co_varnames[1 : planner.__code__.co_argcount] + ("each array",) * len(arrays)
-    arrays = [None if array is None else clean(name, array) for name, array in zip(names, arrays)]
-    key = [planner, *[None if array is None else (array.dtype, array.shape) for array in arrays]]
-    return _find(key, planner, arrays, options).run([array for array in arrays if array is not None], out)
+    return call(planner, [None if x is None else as_array(name, x) for name, x in zip(names, arrays)], options, out)
 
 
 def _extend(program: Program, planner: Any, arrays: Sequence[Any], options: dict[str, Any], declare: Any) -> Any:
@@ -60,13 +58,17 @@ def _extend(program: Program, planner: Any, arrays: Sequence[Any], options: dict
     for name, array, optional in _named(planner, arrays):
         if array is None and not optional:
             raise TypeError(f"{name} must be an array, not None")
-        tensors.append(array if array is None or isinstance(array, Tensor) else declare(clean(name, array)))
+        tensors.append(array if array is None or isinstance(array, Tensor) else declare(as_array(name, array)))
     return planner(program, *tensors, **options)
 
 
 def _build(planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any]) -> Executable:
     program = Program()
-    return Executable(program, _extend(program, planner, arrays, options, lambda x: program.input(x.shape, x.dtype)))
+
+    def declare(array: np.ndarray) -> Tensor:
+        return program.input(array.shape, canonical(array.dtype))
+
+    return Executable(program, _extend(program, planner, arrays, options, declare))
 
 
 def _find(key: list[Any], planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any]) -> Executable:

@@ -3,5 +3,3 @@
 
 class UnsupportedError(ValueError):
     """The chosen algorithm cannot do this problem. The message gives the reason, and the algorithms that can."""
-
-    __module__ = "numbanet"

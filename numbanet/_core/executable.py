@@ -1,17 +1,19 @@
 """A finished program: it allocates results, honours `out`, and turns the runner's status into an exception."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._runtime.memory import aligned_empty
-from .._runtime.runner import OVERLAP
-from .arrays import WRITABLE, check_out, clean
+from .arrays import as_array, check_out, clean
 from .casts import copy
 from .constants import fold_constants
 from .program import Program
 from .tables import Table
 from .tensors import Role, Tensor
+
+OUT_IS_NEEDED = "out_scale is not 0, so out must be given: its old contents are part of the result"
 
 _WORTH_ALIGNING = 1 << 16  # bytes; aligning a result costs over a microsecond
 
@@ -28,36 +30,50 @@ class Executable:
     def __init__(self, program: Program, results: Tensor | tuple[Tensor, ...]) -> None:
         self.returns_tuple = isinstance(results, tuple)
         tensors = [_as_result(tensor) for tensor in (results if isinstance(results, tuple) else [results])]
-        self.results = [(tensor.shape, tensor.dtype) for tensor in tensors]
-        self.shape, self.dtype = self.results[0]
         self.errors, self.reads_out, self.operations = program.errors, program.reads_out, program.operations
-        buffers = [tensor.buffer for tensor in program.inputs], [tensor.buffer for tensor in tensors]
-        self.table = Table(fold_constants(program.steps), *buffers, program.flags)
+        self.table = Table(fold_constants(program.steps), program.inputs, tensors, program.flags)
+        self.inputs = self.table.forms[: len(program.inputs) - self.reads_out]
+        self.results = self.table.forms[len(program.inputs) :]
+        self.shape, self.dtype = self.results[0]
+        self._is_simple = not (self.returns_tuple or self.reads_out)
         self._empty: Any = aligned_empty if tensors[0].nbytes >= _WORTH_ALIGNING else np.empty
 
-    def run(self, inputs: Any, out: Any = None) -> Any:
-        """Run on clean arrays of the planned shapes and dtypes. `out` takes the first result."""
-        if out is None and not (self.returns_tuple or self.reads_out):
-            result = self._empty(self.shape, self.dtype)
-            if status := self.table.run(*inputs, result):
-                raise ValueError(self.errors[status - 1])
-            return result
-        others = [self._empty(*result) for result in self.results[1:]] if self.returns_tuple else []
-        if out is None:
-            if self.reads_out:
-                raise ValueError("out_scale is not 0, so out must be given: its old contents are part of the result")
-            out = self._empty(self.shape, self.dtype)
-        else:
+    def run(self, inputs: Sequence[Any], out: Any = None) -> Any:
+        """Run on anything that can be read as arrays of the planned shapes. `out` takes the first result."""
+        if self._is_simple:
+            result = self._empty(self.shape, self.dtype) if out is None else out
+            if not self.table.run(*inputs, result):
+                return result
+        return self._run_with_care(inputs, out)
+
+    def _cleaned(self, values: Sequence[Any]) -> Iterator[np.ndarray]:
+        for index, (value, (shape, dtype)) in enumerate(zip(values, self.inputs)):
+            array = as_array(f"input {index}", value)
+            if array.shape != shape:
+                raise ValueError(f"input {index} has shape {array.shape}, but the plan was made for {shape}")
+            yield clean(f"input {index}", array, dtype)
+
+    def _run_with_care(self, values: Sequence[Any], out: Any) -> Any:
+        if len(values) != len(self.inputs):
+            raise TypeError(f"the plan takes {len(self.inputs)} array(s) and optionally out, not {len(values)}")
+        inputs = list(self._cleaned(values))
+        if out is not None:
             check_out(out, self.shape, self.dtype)
+        elif self.reads_out:
+            raise ValueError(OUT_IS_NEEDED)
+        else:
+            out = self._empty(self.shape, self.dtype)
         if self.reads_out:
-            inputs = *inputs, clean("out", out)
-        in_place = out.flags.num & WRITABLE == WRITABLE and out.dtype == self.dtype
-        status = self.table.run(*inputs, out, *others) if in_place else OVERLAP
-        if status == OVERLAP:
+            inputs.append(clean("out", out))
+        others = [self._empty(*result) for result in self.results[1:]]
+        status = self.table.run(*inputs, np.asarray(out), *others)
+        if status < 0:  # `out` is not clean, or overlaps an input
             result = self._empty(self.shape, self.dtype)
             status = self.table.run(*inputs, result, *others)
             if not status:
                 out[...] = result
         if status:
-            raise ValueError(self.errors[status - 1])
+            raise (
+                ValueError(self.errors[status - 1]) if status > 0 else MemoryError("the workspace cannot be allocated")
+            )
         return (out, *others) if self.returns_tuple else out

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import READABLE, as_array, clean, read_dtype
+from .arrays import clean, read_dtype
 from .constants import shared
 from .executable import Executable
 from .options import read_shape
@@ -18,8 +18,6 @@ from .tensors import Tensor
 @dataclass(frozen=True, init=False)
 class Input:
     """Stands, in `plan`, for an array that is passed when the plan is called."""
-
-    __module__ = "numbanet"
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -59,8 +57,6 @@ class Plan:
     Call it with one array for each `Input`, and optionally `out`. It is safe to call from several threads at once.
     """
 
-    __module__ = "numbanet"
-
     def __init__(self, operation: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> None:
         self._recipe = operation, _map_leaves(_snapshot, args), _map_leaves(_snapshot, options)
         program = Program()
@@ -79,7 +75,7 @@ class Plan:
         if not isinstance(result, Tensor):
             raise TypeError(f"only an operation that returns one array can be planned, and {self._name} did not")
         self._executable = Executable(program, result)
-        self._expected = [(expected.shape, expected.dtype) for expected in self._inputs]
+        self._count_with_out = len(self._inputs) + 1
 
     @property
     def _name(self) -> str:
@@ -106,25 +102,9 @@ class Plan:
         return self._executable.table.workspace_bytes
 
     def __call__(self, *arrays: Any, out: Any = None) -> np.ndarray:
-        if len(arrays) != len(self._expected):
-            if len(arrays) != len(self._expected) + 1 or out is not None:
-                raise TypeError(f"the plan takes {len(self._expected)} array(s) and optionally out, not {len(arrays)}")
-            arrays, out = arrays[:-1], arrays[-1]
-        for x, (shape, dtype) in zip(arrays, self._expected):
-            if not (
-                type(x) is np.ndarray and x.shape == shape and x.dtype is dtype and x.flags.num & READABLE == READABLE
-            ):
-                return self._executable.run(self._cleaned(arrays), out)
+        if out is None and len(arrays) == self._count_with_out:
+            return self._executable.run(arrays[:-1], arrays[-1])
         return self._executable.run(arrays, out)
-
-    def _cleaned(self, values: tuple[Any, ...]) -> list[np.ndarray]:
-        arrays = []
-        for index, (value, (shape, dtype)) in enumerate(zip(values, self._expected)):
-            array = as_array(f"input {index}", value)
-            if array.shape != shape:
-                raise ValueError(f"input {index} has shape {array.shape}, but the plan was made for {shape}")
-            arrays.append(clean(f"input {index}", array, dtype))
-        return arrays
 
     def __repr__(self) -> str:
         steps = [name + (f" by {mode.name}" if mode else "") for name, mode in self._executable.operations]

@@ -1,17 +1,24 @@
 """Lays steps out as the runner's table, and gives each buffer its place in the workspace."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from .._runtime import runner
-from .._runtime.launcher import ONE_THREAD, launch_settings, tuple_runner
+from .._runtime.launcher import builtin_runner, launch_settings
 from .._runtime.memory import require_memory, workspace
 from .._runtime.threads import CORES, WORTH_THREADS, usable_threads
 from .._simd import CACHE_LINE
+from .arrays import canonical
 from .steps import Reference, Step
-from .tensors import Buffer, Role
+from .tensors import Buffer, Role, Tensor
 from .windows import round_up
+
+# The runner finds a workspace of up to this size itself: the C library keeps such blocks at hand.
+_SMALL_WORKSPACE = 96 << 10
+# Work of fewer cycles than this keeps the GIL: getting it back from another thread can take milliseconds.
+_WORTH_RELEASING = 5_000
 
 
 def _padded(size: int) -> int:
@@ -40,10 +47,11 @@ def _place_temporaries(steps: Sequence[Step], start: int) -> tuple[dict[Buffer, 
 
 
 class Table:
-    """Steps that are ready to run, on arrays that the caller has checked."""
+    """Steps that are ready to run. `run` takes the inputs and the results, and returns the runner's status."""
 
-    def __init__(self, steps: Sequence[Step], inputs: Sequence[Buffer], results: Sequence[Buffer], flags: int) -> None:
-        arrays = [*inputs, *results]
+    def __init__(self, steps: Sequence[Step], inputs: Sequence[Tensor], results: Sequence[Tensor], flags: int) -> None:
+        self.forms = [(tensor.shape, canonical(tensor.dtype)) for tensor in (*inputs, *results)]
+        arrays = [tensor.buffer for tensor in (*inputs, *results)]
         places = {buffer: (runner.FIRST_ARRAY + index, 0) for index, buffer in enumerate(arrays)}
         offsets, shared_bytes = _place_temporaries(steps, CACHE_LINE + round_up(8 * flags, CACHE_LINE))
         places |= {buffer: (runner.SHARED, offset) for buffer, offset in offsets.items()}
@@ -64,24 +72,24 @@ class Table:
         # Work that runs only when a flag is raised is rare, and does not decide this.
         shareable = [step for step in steps if step.tasks > 1 and step.condition == runner.ALWAYS_FLAG]
         self.threaded = CORES > 1 and sum(step.cycles for step in shareable) >= WORTH_THREADS
-        self._most_threads = max((step.tasks for step in steps), default=1)
-        self._fixed_bytes, self._thread_bytes = 8 * len(arrays) + CACHE_LINE + shared_bytes, thread_bytes
-        self.serial_bytes = self._fixed_bytes + thread_bytes
-        self.workspace_bytes = self._fixed_bytes + thread_bytes * (
-            min(CORES, self._most_threads) if self.threaded else 1
-        )
+        most_threads = min(CORES, max(step.tasks for step in steps)) if self.threaded else 1
+        fixed_bytes = 8 * len(arrays) + CACHE_LINE + shared_bytes
+        self.serial_bytes, self.workspace_bytes = fixed_bytes + thread_bytes, fixed_bytes + most_threads * thread_bytes
         require_memory(self.workspace_bytes, "the workspace")
         words[: runner.HEADER_WORDS] = len(words), len(inputs), len(arrays), flags, shared_bytes, thread_bytes
         self.words = np.array(words, np.int64)
-        self._execute = tuple_runner()
 
-    def run(self, *arrays: np.ndarray) -> int:
-        """Run on the inputs and the results, and return the runner's status."""
-        if not self.threaded:
-            return self._execute((self.words, ONE_THREAD, workspace(self.serial_bytes), *arrays))
-        threads = min(usable_threads(), self._most_threads)
-        memory = workspace(self._fixed_bytes + threads * self._thread_bytes)
-        return self._execute((self.words, launch_settings(threads), memory, *arrays))
+        own_bytes = self.serial_bytes if not self.threaded and self.serial_bytes <= _SMALL_WORKSPACE else 0
+        is_brief = sum(step.cycles for step in steps) < _WORTH_RELEASING
+        self.run = builtin_runner(self.words, self.forms, own_bytes, keeps_gil=is_brief)
+        if not own_bytes:
+            self.run = functools.partial(_run_in_workspace, self.run, most_threads, fixed_bytes, thread_bytes)
+
+
+def _run_in_workspace(run: Callable[..., int], most: int, fixed_bytes: int, thread_bytes: int, *arrays: object) -> int:
+    team = usable_threads() if most > 1 else 1
+    threads = min(team, most)
+    return run(launch_settings(threads, team), workspace(fixed_bytes + threads * thread_bytes), *arrays)
 
 
 def _step_words(step: Step, places: dict[Buffer, tuple[int, int]]) -> list[int]:

@@ -13,7 +13,7 @@ from numba import njit
 from .._simd import Pointer, traced
 from .._simd.calls import call_compiled
 from .._simd.numba_types import type_of
-from .native import machine_code
+from .native import jit_enabled, machine_code
 
 _FLAGS = {"nogil": True, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 
@@ -27,12 +27,14 @@ Out = Written[Pointer]
 
 def kernel(function: Callable[..., Any]) -> Any:
     """`function(task, ...)` does one task of a program's step. If it returns True, it raises the step's flag."""
-    return njit(**_FLAGS)(function)
+    with jit_enabled():
+        return njit(**_FLAGS)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """A small njit helper, copied into each of its callers."""
-    return njit(**_FLAGS, forceinline=True)(function)
+    with jit_enabled():
+        return njit(**_FLAGS, forceinline=True)(function)
 
 
 def routine(function: Callable[..., Any]) -> Any:

@@ -3,13 +3,16 @@
 The cache holds object files, which load without waking Numba's compiler: that is most of a warm start's time.
 """
 
+import contextlib
 import hashlib
 import itertools
+import os
 import platform
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
-from numba import types
+from numba import config, types
 from numba.core.compiler_lock import global_compiler_lock
 
 from .._simd import pointer_at, reinterpret
@@ -21,6 +24,8 @@ from .cache import ObjectCode
 
 _PREFIX = "numbanet_"
 
+_Entry = Callable[[str, tuple[types.Type, ...]], str]  # writes the C function through which a symbol is called
+
 
 class MachineCode(NamedTuple):
     name: str  # the symbol by which other compiled code calls the function
@@ -31,14 +36,39 @@ class MachineCode(NamedTuple):
 _loaded: dict[str, MachineCode] = {}
 
 
+# A child must not inherit the compiler half-way through another thread's work, with its lock held for ever.
+if hasattr(os, "register_at_fork"):
+    _unlock = global_compiler_lock.release
+    os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=_unlock, after_in_child=_unlock)
+
+
+@contextlib.contextmanager
+def jit_enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for debugging the user's code. Kernels work on raw pointers, and cannot run as Python."""
+    disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT = disabled
+
+
+def entry_of(dispatcher: Any) -> int:
+    """The address of a kernel that takes only machine words, as a C function."""
+    return _obtain(dispatcher, (types.int64,) * dispatcher.py_func.__code__.co_argcount, _c_entry).entry
+
+
 def machine_code(dispatcher: Any, kinds: tuple[types.Type, ...], *, is_kernel: bool = False) -> MachineCode:
     """The code of `dispatcher` for arguments of these Numba types: from memory, from disk, or compiled now."""
-    signature = f"{stable_name(dispatcher.py_func)}{kinds}{is_kernel}"
+    return _obtain(dispatcher, kinds, _task_entry if is_kernel else None)
+
+
+def _obtain(dispatcher: Any, kinds: tuple[types.Type, ...], entry: _Entry | None) -> MachineCode:
+    signature = f"{stable_name(dispatcher.py_func)}{kinds}{stable_name(entry)}"
     name = f"{_PREFIX}{dispatcher.__name__}_{hashlib.sha256(signature.encode()).hexdigest()[:20]}"
     with global_compiler_lock:
         code = _find(name)
         if code is None:
-            compiled = _compile(dispatcher, kinds, is_kernel)
+            compiled = _compile(dispatcher, kinds, entry)
             cache.write(name, compiled)
             code = _link(name, compiled)
         return code
@@ -51,8 +81,9 @@ def _find(name: str) -> MachineCode | None:
     return _link(name, stored) if stored and all(map(_find, stored.needs)) else None
 
 
-def _compile(dispatcher: Any, kinds: tuple[types.Type, ...], is_kernel: bool) -> ObjectCode:
-    dispatcher.compile(kinds)
+def _compile(dispatcher: Any, kinds: tuple[types.Type, ...], entry: _Entry | None) -> ObjectCode:
+    with jit_enabled():
+        dispatcher.compile(kinds)
     result = dispatcher.overloads[kinds]
     symbol = result.fndesc.mangled_name
     assert isinstance(result.signature.return_type, types.Integer | types.Boolean | types.NoneType), result.signature
@@ -60,14 +91,18 @@ def _compile(dispatcher: Any, kinds: tuple[types.Type, ...], is_kernel: bool) ->
     # A warm start never registers Numba's own run-time symbols, and LLVM aborts on a missing one.
     assert not [name for name in external if name.startswith(("numba_", "NRT_", "Py"))], external
     objects = [result.library._get_compiled_object()]
-    if is_kernel:
-        machine, module = _target_machine(), llvm.parse_assembly(_entry_source(symbol, kinds[1:]))
+    if entry:
+        machine, module = _target_machine(), llvm.parse_assembly(entry(symbol, kinds))
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         objects.append(machine.emit_object(module))
     return ObjectCode(symbol, [name for name in external if name.startswith(_PREFIX)], objects)
 
 
-def _entry_source(symbol: str, kinds: tuple[types.Type, ...]) -> str:
+def _c_entry(symbol: str, kinds: tuple[types.Type, ...]) -> str:
+    return c_function("entry", len(kinds), lambda *words: call_compiled(symbol, *words))
+
+
+def _task_entry(symbol: str, kinds: tuple[types.Type, ...]) -> str:
     """Unpack a kernel's arguments: a number is one word, and a pointer two, an index into `bases` and a byte offset."""
 
     def entry(task: Any, words_address: Any, bases_address: Any) -> Any:
@@ -80,7 +115,7 @@ def _entry_source(symbol: str, kinds: tuple[types.Type, ...]) -> str:
             number = reinterpret(word, "float64") if isinstance(kind, types.Float) else word
             return as_value(number[0], dtype_of(kind)).llvm
 
-        return call_compiled(symbol, task, *[assemble(kind, leaf) for kind in kinds])
+        return call_compiled(symbol, task, *[assemble(kind, leaf) for kind in kinds[1:]])
 
     return c_function("entry", 3, entry)
 

@@ -6,10 +6,21 @@ its data in its cache, then takes over what others have not begun. It waits only
 thread that starts late, or never, delays nobody.
 """
 
+from typing import Any
+
 import numpy as np
 
-from .._simd import CACHE_LINE, Pointer, address_of, local_array, pointer_at, traced
-from .._simd.calls import atomic_add, atomic_read, atomic_replace, call_address, spin_hint, yield_core
+from .._simd import CACHE_LINE, Pointer, Variable, address_of, local_array, pointer_at, traced, when
+from .._simd.calls import (
+    allocate,
+    atomic_add,
+    atomic_read,
+    atomic_replace,
+    call_address,
+    deallocate,
+    spin_hint,
+    yield_core,
+)
 from .jit import inline, kernel, routine
 
 # The header. The arrays are the inputs, then the results.
@@ -22,17 +33,15 @@ ABSOLUTE, SHARED, PRIVATE, FIRST_ARRAY = range(4)
 # flags; the others with their thread's claim on its share and its bases. Each has a cache line of its own.
 LINE_WORDS = CACHE_LINE // 8
 ERROR_FLAG, ALWAYS_FLAG, FIRST_FREE_FLAG = range(3)
-# How to launch: the number of threads, the threading layer's launcher and the entry of `worker`.
-THREADS, LAUNCHER, WORKER = range(3)
+# How to launch: the threads that get work, the threading layer's launcher, the entry of `worker`, and the number of
+# threads that Numba is set to use. A launch overwrites that setting with the size of its team, so the two must agree.
+THREADS, LAUNCHER, WORKER, TEAM = range(4)
 # Returned, with nothing run, if a result overlaps an input. A positive status is the value of ERROR_FLAG.
 OVERLAP = -1
 
 _STEP_SHIFT = 40  # a claim holds the step's position above the number of tasks taken
 _SPINS = 2000
-
-# Where CPython keeps a tuple's items, and NumPy an array's address. Both are fixed by their C interfaces.
-_TUPLE_ITEMS = tuple.__basicsize__
-_ARRAY_DATA = object.__basicsize__
+_STACK_BYTES = 16 << 10
 
 
 @inline
@@ -95,7 +104,7 @@ def _launch(launch: Pointer, table: Pointer, shared: Pointer) -> None:
     for index, word in enumerate([address_of(table), address_of(shared), threads, 0, 0, 0, 0, 1, threads]):
         words[index] = word
     starts, steps, iterations = (address_of(words + offset) for offset in (0, 4, 8))
-    call_address(launch[LAUNCHER], launch[WORKER], starts, iterations, steps, 0, 0, 4, threads)
+    call_address(launch[LAUNCHER], launch[WORKER], starts, iterations, steps, 0, 0, 4, launch[TEAM])
 
 
 @routine
@@ -130,23 +139,24 @@ def execute(table: Pointer, arrays: Pointer, workspace: int, launch: Pointer) ->
     return flags[ERROR_FLAG]
 
 
-@inline
-def _data_of(items: Pointer, index: int) -> int:
-    return pointer_at(items[index] + _ARRAY_DATA)[0]
+@traced
+def execute_alone(table: Pointer, arrays: Pointer, workspace: Any) -> Any:
+    """`execute` on the calling thread."""
+    launch = local_array(np.int64, 1)
+    launch[THREADS] = 1
+    return execute(table, arrays, workspace, launch)
 
 
-@kernel
-def execute_tuple(python_tuple: int) -> int:
-    """`execute` on the NumPy arrays (table, launch, workspace, *arrays). Asking Python for one address costs more.
+@traced
+def borrow_memory(size: Any) -> Any:
+    """The address of `size` bytes, on the caller's stack if they are few; 0 if there are none to be had."""
+    address = Variable(address_of(local_array(np.uint8, _STACK_BYTES)))
+    with when(size > _STACK_BYTES):
+        address.value = allocate(size)
+    return address.value
 
-    The workspace lends its first words to the list of addresses.
-    """
-    items = pointer_at(python_tuple + _TUPLE_ITEMS)
-    table, launch, arrays = (
-        pointer_at(_data_of(items, 0)),
-        pointer_at(_data_of(items, 1)),
-        pointer_at(_data_of(items, 2)),
-    )
-    for array in range(table[ARRAYS]):
-        arrays[array] = _data_of(items, 3 + array)
-    return execute(table, arrays, address_of(arrays + table[ARRAYS]), launch)
+
+@traced
+def return_memory(address: Any, size: Any) -> None:
+    with when(size > _STACK_BYTES):
+        deallocate(address)

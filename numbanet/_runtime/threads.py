@@ -1,7 +1,10 @@
 """Decides how many of Numba's threads a call may use, without ever tripping one of its threading layers."""
 
+import contextlib
 import os
 import threading
+from collections.abc import Iterator
+from contextvars import ContextVar
 
 import llvmlite.binding as llvm
 import numba
@@ -35,9 +38,21 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_fork)
 
 
+_confined = ContextVar("confined", default=False)
+
+
+@contextlib.contextmanager
+def calling_thread_only() -> Iterator[None]:
+    token = _confined.set(True)
+    try:
+        yield
+    finally:
+        _confined.reset(token)
+
+
 def usable_threads() -> int:
     # GNU OpenMP kills or hangs a forked child that launches, and workqueue aborts if two threads launch at once.
-    if _forked or CORES == 1:
+    if _forked or CORES == 1 or _confined.get():
         return 1
     threads = numba.get_num_threads()
     if numba.threading_layer() == "workqueue" and threading.active_count() > 1:

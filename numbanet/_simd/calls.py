@@ -73,6 +73,16 @@ def atomic_replace(word: Pointer, expected: Any, new: Any) -> Any:
     return Value(builder().extract_value(outcome, 1), BOOL)
 
 
+def allocate(size: Any) -> Value:
+    """C's malloc, with the address as a number."""
+    address = call_intrinsic("malloc", _NOTHING.type, as_value(size, INT64).llvm)
+    return Value(builder().ptrtoint(address, _WORD), INT64)
+
+
+def deallocate(address: Value) -> None:
+    call_intrinsic("free", ir.VoidType(), builder().inttoptr(address.llvm, _NOTHING.type))
+
+
 @traced
 def spin_hint() -> None:
     if platform.machine().lower() in ("x86_64", "amd64"):

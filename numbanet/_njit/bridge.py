@@ -1,0 +1,112 @@
+"""The Python side of the server: it plans what the cache lacks, and turns failures into exceptions."""
+
+import ctypes
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from .._core.executable import OUT_IS_NEEDED, Executable
+from .._runtime.memory import aligned_empty
+from .._runtime.native import entry_of
+from .._runtime.threads import calling_thread_only
+from . import layout
+from .server import serve
+from .sites import Site
+
+
+class Record:
+    """An executable, described in words for the server."""
+
+    def __init__(self, executable: Executable, key: Sequence[int] = ()) -> None:
+        self.executable = executable
+        self.shapes = [shape for shape, _ in (*executable.inputs, *executable.results)]
+        lists = {
+            layout.EXPECTED: [word for shape in self.shapes for word in (len(shape), *shape)],
+            layout.RESULT_SIZES: [size for shape, _ in executable.results for size in shape],
+            layout.OWN_KEY: key,
+        }
+        words = self._words = np.array([*[0] * layout.RECORD_WORDS, *itertools.chain(*lists.values())], np.int64)
+        self.address: int = words.ctypes.data
+        for field, start in zip(lists, itertools.accumulate(map(len, lists.values()), initial=layout.RECORD_WORDS)):
+            words[field] = self.address + 8 * start
+        words[layout.OWNER], words[layout.TABLE] = id(self), executable.table.words.ctypes.data
+        words[layout.WORKSPACE_BYTES], words[layout.READS_OUT] = executable.table.serial_bytes, executable.reads_out
+        words[layout.RESULT_AXES] = len(lists[layout.RESULT_SIZES])
+
+
+_held: dict[int, Record] = {}  # by the address of the slot
+_pending: dict[int, BaseException] = {}  # by thread
+
+
+class PendingError(Exception):
+    """What compiled code raises. When Numba goes to make the instance, the call's own exception comes instead."""
+
+    def __new__(cls) -> Any:
+        # Only a signal that arrives as a callback starts can keep it from leaving its exception.
+        raise _pending.pop(threading.get_ident(), None) or KeyboardInterrupt()
+
+
+def _words_at(address: int) -> Any:
+    return ctypes.cast(address, ctypes.POINTER(ctypes.c_int64))
+
+
+def _callback(function: Callable[..., None]) -> Any:
+    """A C function of machine words. It takes the GIL, and leaves any exception for `PendingError`."""
+
+    def guarded(*words: int) -> None:
+        try:
+            function(*words)
+        except BaseException as error:
+            _pending[threading.get_ident()] = error
+
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * function.__code__.co_argcount)(guarded)
+
+
+@_callback
+def _start(frame_address: int) -> None:
+    """Stands in for the server until the first call, so that an import loads no code."""
+    _bridge[layout.ENTRY] = entry = entry_of(serve)
+    ctypes.CFUNCTYPE(None, ctypes.c_int64)(entry)(frame_address)
+
+
+@_callback
+def _plan(frame_address: int, slot_address: int) -> None:
+    frame = _words_at(frame_address)
+    key = _words_at(frame[layout.KEY])[: frame[layout.KEY_WORDS]]
+    with calling_thread_only():  # this may be inside a prange, where a second launch is not safe
+        executable = Site.parse(ctypes.string_at(frame[layout.SITE])).build(key[1:])
+    _held[slot_address] = record = Record(executable, key)
+    _words_at(slot_address)[layout.HELD] = record.address
+
+
+@_callback
+def _explain(frame_address: int, record_address: int, status: int) -> None:
+    if status == layout.WRONG_VERSION:
+        raise RuntimeError("this function was cached with another release of numbanet: delete its .nbi and .nbc files")
+    record: Record = ctypes.cast(_words_at(record_address)[layout.OWNER], ctypes.py_object).value
+    if status == layout.NO_MEMORY:
+        raise MemoryError("the workspace cannot be allocated")
+    if status == layout.NEEDS_OUT:
+        raise ValueError(OUT_IS_NEEDED)
+    if status != layout.WRONG_SHAPE:
+        raise ValueError(record.executable.errors[status - 1])
+    views = _words_at(_words_at(frame_address)[layout.VIEWS])
+    for index, expected in enumerate(record.shapes):
+        view = _words_at(views[index])
+        if (shape := tuple(view[layout.SIZES : layout.SIZES + view[layout.NDIM]])) != expected:
+            if index < len(record.executable.inputs):
+                raise ValueError(f"input {index} has shape {shape}, but the plan was made for {expected}")
+            raise ValueError(f"out has shape {shape}, but the result has shape {expected}")
+
+
+_slots = aligned_empty((layout.SLOT_COUNT, layout.SLOT_WORDS), np.dtype(np.int64))
+_slots.fill(0)
+_bridge = np.zeros(layout.BRIDGE_WORDS, np.int64)
+_bridge[layout.SLOTS] = _slots.ctypes.data
+for _field, _function in {layout.ENTRY: _start, layout.PLAN: _plan, layout.EXPLAIN: _explain}.items():
+    _bridge[_field] = ctypes.cast(_function, ctypes.c_void_p).value
+llvm.add_symbol(layout.BRIDGE_SYMBOL, _bridge.ctypes.data)

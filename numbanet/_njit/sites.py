@@ -1,0 +1,71 @@
+"""A call site: what is known of a call when the user's function compiles, and how it is planned when it runs."""
+
+import hashlib
+import importlib
+import json
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from .._core import enums
+from .._core.executable import Executable
+from .._core.program import Program
+
+
+class Site(NamedTuple):
+    """It names only public things, so that code cached under one release is planned by the next.
+
+    The form of an argument is one of these lists; the last four take their values from the key, in order.
+
+        ["constant", value]   ["member", enum, number]   ["tuple", *forms]
+        ["array", dtype, ndim]   ["int"], ["uint"] or ["bool"]   ["float"]   ["enum", enum]
+    """
+
+    function: str
+    arguments: dict[str, list[Any]]
+    results: list[list[Any]]  # the dtype and the number of axes that the user's code was compiled for
+
+    @classmethod
+    def parse(cls, text: bytes) -> "Site":
+        return cls(*json.loads(text))
+
+    @property
+    def text(self) -> bytes:
+        return json.dumps(self).encode()
+
+    @property
+    def digest(self) -> int:
+        return int.from_bytes(hashlib.sha256(self.text).digest()[:8], "little", signed=True)
+
+    def build(self, words: Sequence[int]) -> Executable:
+        program, remaining = Program(), iter(words)
+        arguments = {name: value_of(form, remaining, program) for name, form in self.arguments.items()}
+        executable = Executable(program, getattr(importlib.import_module("numbanet"), self.function)(**arguments))
+        results = [[dtype.name, len(shape)] for shape, dtype in executable.results]
+        if results != self.results:
+            raise TypeError(
+                f"with these values {self.function} gives the dtypes and numbers of axes {results}, but it was "
+                f"compiled for {self.results}: pass it floats, or use a plan"
+            )
+        return executable
+
+
+def value_of(form: list[Any], words: Iterator[int], program: Program) -> Any:
+    match form:
+        case ["constant", value]:
+            return value
+        case ["member", enum, number]:
+            return getattr(enums, enum)(number)
+        case ["tuple", *forms]:
+            return tuple([value_of(item, words, program) for item in forms])
+        case ["array", dtype, ndim]:
+            return program.input(tuple([next(words) for _ in range(ndim)]), dtype)
+        case ["enum", enum]:
+            return getattr(enums, enum)(next(words))
+        case ["float"]:
+            return struct.unpack("d", struct.pack("q", next(words)))[0]
+        case ["uint"]:
+            return next(words) % (1 << 64)
+        case ["bool"]:
+            return bool(next(words))
+    return next(words)
