@@ -43,6 +43,10 @@ from ._core.errors import UnsupportedError
 from ._core.plans import Input, Plan, plan
 from ._softmax.functions import log_softmax, softmax, softmax_backward
 from ._softmax.losses import cross_entropy, cross_entropy_backward
+from ._tensor.arithmetic import add, eltwise, multiply
+from ._tensor.concatenation import concat
+from ._tensor.padding import pad, pad_backward
+from ._tensor.permutation import permute
 
 __version__ = "0.1.0"
 

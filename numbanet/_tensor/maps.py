@@ -50,7 +50,9 @@ def _map_blocks(task: Any, inputs: tuple[Pointer, ...], y: Pointer, walk: Walk, 
             for row in loop(block.rows):
                 *sources, target = (start + row * stride for start, stride in zip(starts, walk.row_strides))
                 for i in overlapping(block.columns, width):
-                    values = [_read(x + i * step, step, width, strided) for x, step in zip(sources, walk.column_strides)]
+                    values = [
+                        _read(x + i * step, step, width, strided) for x, step in zip(sources, walk.column_strides)
+                    ]
                     store(target + i, formula(*values))
 
 
@@ -59,7 +61,9 @@ def map_cells(task: int, inputs: tuple[In, ...], y: Out, walk: Walk, formula: Fo
     _map_blocks(task, inputs, y, walk, formula, access)
 
 
-def map_loops(formula: Formula, inputs: Sequence[Tensor], y: Tensor, loops: Sequence[Loop], by: Any = map_cells) -> None:
+def map_loops(
+    formula: Formula, inputs: Sequence[Tensor], y: Tensor, loops: Sequence[Loop], by: Any = map_cells
+) -> None:
     """Add the step that sets y = formula(*inputs) along `loops`, whose last strides are those of `y`."""
     loops = merged(loops)
     if not loops or loops[-1].strides[-1] != 1:

@@ -124,7 +124,10 @@ def _fold_blocks(
 ) -> None:
     margin, dy_stride = columns.before * columns.stride, _padded_size(columns) * columns.stride
     for block in blocks(grid, task):
-        dy_plane, dx_plane = dy + block.plane * _padded_size(rows) * dy_stride, dx + block.plane * rows.size * rows.stride
+        dy_plane, dx_plane = (
+            dy + block.plane * _padded_size(rows) * dy_stride,
+            dx + block.plane * rows.size * rows.stride,
+        )
         first, stop = block.first_row, block.first_row + block.rows
         for row in loop(first, stop):
             _copy(dy_plane + ((rows.before + row) * dy_stride + margin), dx_plane + row * rows.stride, rows.stride)
