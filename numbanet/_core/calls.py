@@ -9,7 +9,7 @@ import numpy as np
 from .arrays import as_array, canonical
 from .executable import Executable
 from .program import Program
-from .tensors import Tensor
+from .tensors import Recorder, Tensor
 
 _KEPT_PROGRAMS = 512
 
@@ -45,6 +45,8 @@ def call(planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, 
 
 def _call_on_any_arrays(planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any], out: Any) -> Any:
     for array in arrays:
+        if isinstance(array, Recorder):
+            return array.record_call()
         if isinstance(array, Tensor):
             if out is not None:
                 raise TypeError("out cannot be planned: pass it when the plan is called")

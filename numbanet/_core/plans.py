@@ -33,11 +33,11 @@ class Input:
         return Input, (self.shape, self.dtype)
 
 
-def _map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     if type(value) is dict:
-        return {key: _map_leaves(function, item) for key, item in value.items()}
+        return {key: map_leaves(function, item) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(_map_leaves(function, item) for item in value)
+        return type(value)(map_leaves(function, item) for item in value)
     return function(value)
 
 
@@ -58,7 +58,7 @@ class Plan:
     """
 
     def __init__(self, operation: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> None:
-        self._recipe = operation, _map_leaves(_snapshot, args), _map_leaves(_snapshot, options)
+        self._recipe = operation, map_leaves(_snapshot, args), map_leaves(_snapshot, options)
         program = Program()
         self._inputs: list[Input] = []
 
@@ -68,7 +68,7 @@ class Plan:
             self._inputs.append(value)
             return program.input(value.shape, value.dtype)
 
-        args, options = _map_leaves(declare, self._recipe[1:])
+        args, options = map_leaves(declare, self._recipe[1:])
         if not self._inputs:
             raise ValueError("a plan needs at least one nn.Input, to stand for an array that is passed at each call")
         result = operation(*args, **options)

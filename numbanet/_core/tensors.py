@@ -66,3 +66,12 @@ class Tensor:
 
     def __array__(self, *args: Any, **options: Any) -> np.ndarray:
         raise TypeError("an array has no values while it is being planned: only numbanet's functions can work on it")
+
+
+class Recorder:
+    """Stands for an array in a network that is being frozen. `call` hands over to it, and computes nothing."""
+
+    dtype: np.dtype
+
+    def record_call(self) -> Any:
+        raise NotImplementedError

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core.arrays import FLOAT32, as_array, is_half
 from .._core.casts import cast, fill
-from .._core.tensors import Tensor
+from .._core.tensors import Recorder, Tensor
 from .maps import move
 from .walks import Loop
 
@@ -41,9 +41,12 @@ def settle_scalars(operands: Sequence[Any]) -> Sequence[Any]:
             break
     else:
         return operands
-    operands = [x if x is None or type(x) in (*_WEAK, Tensor) else as_array("each array", x) for x in operands]
+    operands = [
+        x if type(x) in _WEAK or isinstance(x, Tensor | Recorder | None) else as_array("each array", x)
+        for x in operands
+    ]
     scalars = [x for x in operands if type(x) in _WEAK]
-    dtype = common_dtype([np.dtype(bool), *[x.dtype for x in operands if isinstance(x, np.ndarray | Tensor)]])
+    dtype = common_dtype([np.dtype(bool), *[x.dtype for x in operands if isinstance(x, np.ndarray | Tensor | Recorder)]])
     if not is_half(dtype):
         dtype = np.result_type(dtype, *[type(scalar)(0) for scalar in scalars])
     try:
