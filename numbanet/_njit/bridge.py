@@ -10,6 +10,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from .._core.executable import OUT_IS_NEEDED, Executable
+from .._runtime.launcher import c_address
 from .._runtime.memory import aligned_empty
 from .._runtime.native import entry_of
 from .._runtime.threads import calling_thread_only
@@ -108,5 +109,5 @@ _slots.fill(0)
 _bridge = np.zeros(layout.BRIDGE_WORDS, np.int64)
 _bridge[layout.SLOTS] = _slots.ctypes.data
 for _field, _function in {layout.ENTRY: _start, layout.PLAN: _plan, layout.EXPLAIN: _explain}.items():
-    _bridge[_field] = ctypes.cast(_function, ctypes.c_void_p).value
+    _bridge[_field] = c_address(_function)
 llvm.add_symbol(layout.BRIDGE_SYMBOL, _bridge.ctypes.data)

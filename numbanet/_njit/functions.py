@@ -21,11 +21,12 @@ from .frames import Operand, check_out, emit_call, is_missing, on_stack, sizes_o
 from .members import MemberLiteral
 from .sites import Site, value_of
 
-_ARRAYS = ("x", "w", "dy", "a", "b", "bias", "residual", "indices")
+_OPERANDS = ("x", "w", "dy", "a", "b")
+_ARRAYS = (*_OPERANDS, "bias", "residual", "indices")
 
 # A result's type is found by planning a tiny problem, which keeps the options that can decide that type.
 _DECIDING = ("kind", "mode", "keepdims", "return_indices")
-_TINY_OPTIONS = {"kernel": 1, "widths": 0, "x_shape": (2, 2, 2, 2), "w_shape": (2, 2, 1, 1)}
+_TINY_OPTIONS: dict[str, Any] = {"kernel": 1, "widths": 0, "x_shape": (2, 2, 2, 2), "w_shape": (2, 2, 1, 1)}
 _SHORTCUTS = ("relu", "leaky_relu", "sigmoid", "tanh", "gelu", "silu", "exp", "log")
 _WINDOWED = ("conv", "conv_backward_data", "conv_backward_filter", "pool", "max_pool", "avg_pool", "pool_backward")
 SUPPORTED = (*_WINDOWED, "softmax", "log_softmax", "activation", *_SHORTCUTS, "matmul", "reduce", "pad")
@@ -55,7 +56,7 @@ def _form(name: str, kind: types.Type) -> list[Any]:
     if isinstance(kind, types.Float | types.Boolean):
         return ["float" if isinstance(kind, types.Float) else "bool"]
     raise TypingError(
-        f"in njit code, {name} must be a number, None, an enum member, a constant string or a tuple of those, not {kind}"
+        f"in njit code, {name} must be a number, None, an enum member, a constant string or a tuple, not {kind}"
     )
 
 
@@ -76,16 +77,17 @@ def _key_words(context: Any, form: list[Any], operand: Operand) -> Iterator[Any]
 
 
 def _tiny_arguments(function: str, forms: dict[str, list[Any]]) -> dict[str, Any]:
-    program, arguments = Program(), {}
+    program = Program()
+    arguments: dict[str, Any] = {}
     for name, form in forms.items():
-        if name in ("x", "w", "dy", "a", "b") and form[0] == "array":
+        if name in _OPERANDS and form[0] == "array":
             shape = (2,) * form[2] if function not in _WINDOWED else (2, 2, 1, 1) if name == "w" else (2, 2, 2, 2)
             arguments[name] = program.input(shape, form[1])
         elif name in _TINY_OPTIONS:
             arguments[name] = _TINY_OPTIONS[name]
         elif name == "axis" and function == "reduce" and form != ["constant", None]:
             arguments[name] = tuple(range(len(form) - 1)) if form[0] == "tuple" else 0
-        elif name in _DECIDING or name in ("x", "w", "dy", "a", "b"):
+        elif name in _DECIDING or name in _OPERANDS:
             if form[0] not in ("constant", "member"):
                 raise TypingError(f"in njit code, {name} must be a constant, since it can decide the result's type")
             arguments[name] = value_of(form, iter(()), program)

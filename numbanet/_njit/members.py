@@ -38,7 +38,7 @@ def _typeof_member(member: Enum, context: Any) -> types.Type:
     return literal if context.purpose.name == "constant" else literal.literal_type
 
 
-def _define(enum: type[Enum]) -> None:
+def _define(enum: Any) -> None:
     @infer_getattr
     class Members(AttributeTemplate):
         key = types.EnumClass(enum, types.int64)

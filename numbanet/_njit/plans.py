@@ -84,7 +84,7 @@ class _TypeOnFirstUse:
     """Numba asks a value for `_numba_type_` at every call; after the first, the plan's own attribute answers."""
 
     def __get__(self, plan: Plan | None, owner: type) -> PlanType | None:
-        return plan and _describe(plan)
+        return None if plan is None else _describe(plan)
 
 
 Plan._numba_type_ = _TypeOnFirstUse()  # type: ignore[attr-defined]

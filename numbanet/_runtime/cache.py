@@ -10,6 +10,7 @@ import hashlib
 import marshal
 import os
 import sys
+import tempfile
 import uuid
 from pathlib import Path
 from typing import NamedTuple
@@ -81,3 +82,21 @@ def write(name: str, code: ObjectCode) -> None:
     except OSError:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def entries() -> list[Path]:
+    place = folder()
+    return [entry for entry in place.glob("*") if entry.suffix != ".draft"] if place else []
+
+
+def is_writable() -> bool:
+    place = folder()
+    if place is None:
+        return False
+    try:
+        place.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=place, suffix=".draft", buffering=0) as probe:
+            probe.write(b"?")
+    except OSError:
+        return False
+    return True

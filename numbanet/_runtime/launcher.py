@@ -84,13 +84,14 @@ def call_from_python(bound_array: int, arguments: int, count: int) -> int:
     return call_address(bound[_MAKE_INTEGER], status)
 
 
+def c_address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
 _make_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
-_python_words = [
-    id(np.ndarray),
-    *[ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _PYTHON_FUNCTIONS],
-]
+_python_words = [id(np.ndarray), *[c_address(ctypes.pythonapi[name]) for name in _PYTHON_FUNCTIONS]]
 
 
 @functools.cache

@@ -1,0 +1,62 @@
+"""Fills the disk cache ahead of time, by running every operation on problems of each kind that picks its own kernel."""
+
+import contextlib
+import multiprocessing
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from typing import TextIO
+
+from ._core.errors import UnsupportedError
+from ._njit.server import serve
+from ._runtime.native import entry_of
+from ._runtime.runner import worker
+from ._samples import Problem, samples
+
+_BAR_WIDTH = 30
+
+_PROBLEMS = (
+    Problem(),
+    Problem(1, 64, 64, (28, 28)),
+    Problem(1, 256, 256, (7, 7)),
+    Problem(1, 64, 128, (28, 28), stride=2),
+    Problem(1, 64, 128, (14, 14), kernel=1),
+    Problem(1, 64, 128, (14, 14), kernel=1, stride=2),
+    Problem(1, 3, 64, (64, 64), kernel=7, stride=2),
+    Problem(1, 32, 32, (28, 28), groups=32),
+    Problem(1, 32, 32, (28, 28), stride=2, groups=32),
+    Problem(1, 1, 1, (64, 64), kernel=5),
+    Problem(2, 16, 16, (32, 32), kernel=2, stride=2),
+    Problem(1, 16, 16, (256,), kernel=9),
+    Problem(1, 8, 8, (8, 8, 8)),
+)
+
+
+def _warm(name: str, dtype: str) -> None:
+    entry_of(worker)
+    entry_of(serve)
+    for sample in samples(name):
+        for problem in _PROBLEMS:
+            with contextlib.suppress(UnsupportedError):
+                sample.function(**sample.arguments(problem, dtype))
+
+
+def _show_progress(done: int, total: int, label: str, stream: TextIO) -> None:
+    """A bar that redraws itself on a terminal, and a line for each step in a log."""
+    filled = _BAR_WIDTH * done // total
+    line = f"[{'#' * filled:.<{_BAR_WIDTH}}] {done}/{total} {label}"
+    redraw = stream.isatty()
+    print(f"\r{line:<79}" if redraw else line, end="" if redraw and done < total else "\n", file=stream, flush=True)
+
+
+def warm_up(names: Sequence[str], dtypes: Sequence[str], jobs: int) -> None:
+    work = [(name, dtype) for name in names for dtype in dtypes]
+    _show_progress(0, len(work), "compiling", sys.stderr)
+    pool = ProcessPoolExecutor(min(jobs, len(work)), multiprocessing.get_context("spawn"))
+    try:
+        labels = {pool.submit(_warm, *job): " ".join(job) for job in work}
+        for done, future in enumerate(as_completed(labels), 1):
+            future.result()
+            _show_progress(done, len(work), labels[future], sys.stderr)
+    finally:
+        pool.shutdown(cancel_futures=True)
