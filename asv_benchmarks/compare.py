@@ -9,6 +9,7 @@ import platform
 import shlex
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
 
@@ -68,9 +69,11 @@ def _rows(workloads: list[Workload], options: argparse.Namespace, versions: dict
     libraries = ["numbanet", *(peer for peer in options.peers if peer in needed)]
     for threads in options.threads:
         with Arena(threads, options.rounds, options.burst) as arena:
-            for library in libraries.copy():
+            with ThreadPoolExecutor() as pool:  # importing the libraries takes longer than timing a row
+                started = {library: pool.submit(arena.ask, library, "version") for library in libraries}
+            for library, version in started.items():
                 try:
-                    versions[library] = arena.ask(library, "version")
+                    versions[library] = version.result()
                 except WorkerError as reason:
                     print(f"Skipping {library}: {reason}")
                     libraries.remove(library)

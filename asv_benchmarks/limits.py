@@ -32,7 +32,7 @@ def _threaded_multiply_adds(rows):
         _multiply_adds(rows[thread].ctypes.data, rows[thread, 0])
 
 
-@numba.njit(parallel=True)
+@numba.njit(parallel=True, cache=True)
 def _threaded_copy(target, source):
     for i in numba.prange(len(source)):
         target[i] = source[i]
