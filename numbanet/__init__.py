@@ -45,8 +45,12 @@ from ._softmax.functions import log_softmax, softmax, softmax_backward
 from ._softmax.losses import cross_entropy, cross_entropy_backward
 from ._tensor.arithmetic import add, eltwise, multiply
 from ._tensor.concatenation import concat
+from ._tensor.fourier import fft, ifft, irfft, rfft
+from ._tensor.lsh import lsh_projection
 from ._tensor.padding import pad, pad_backward
 from ._tensor.permutation import permute
+from ._tensor.reduction import reduce, reduce_backward
+from ._tensor.scattering import scatter
 
 __version__ = "0.1.0"
 

@@ -1,0 +1,137 @@
+"""Kernels that reduce the middle axis of an (outer, count, inner) array, a piece of that axis at a time."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .._runtime.jit import In, Out, kernel
+from .._simd import (
+    Pointer,
+    Variable,
+    convert,
+    fold_lanes,
+    lanes,
+    leading_lanes,
+    load,
+    local_array,
+    loop,
+    minimum,
+    shuffle,
+    spans,
+    splat,
+    store,
+    traced,
+    where,
+)
+from .maps import Formula
+from .walks import Grid, blocks, cover, repeat, take
+
+# A task keeps this many running totals, in the nearest cache.
+MOST_TOTALS = 1024
+# Independent operations in flight, which hide the latency of each.
+_UNROLL = 4
+
+
+@dataclass(frozen=True)
+class Fold:
+    """result = finish(combination of term(x, shift), shift, count). The shift keeps terms from overflowing."""
+
+    term: Formula
+    combine: Formula
+    finish: Formula
+
+
+class Extent(NamedTuple):
+    """The array is (outer, count, inner). It is reduced to (outer, pieces, inner), `piece` elements at a time."""
+
+    count: int
+    piece: int
+    identity: Any  # its dtype is that of the running totals
+    cells: float  # how many elements of the original array each final result stands for
+    factor: Any
+
+
+def _width(x: Pointer, extent: Extent) -> int:
+    return min(lanes(x), 2 * lanes(extent.identity))
+
+
+def _identities(extent: Extent, width: int) -> Any:
+    vector = splat(extent.identity, extent.identity)
+    return shuffle(vector, vector, [0] * width)
+
+
+def _combined(fold: Fold, values: list[Any]) -> Any:
+    while len(values) > 1:
+        values = [fold.combine(a, b) for a, b in zip(values[::2], values[1::2])]
+    return values[0]
+
+
+def _finish(totals: Pointer, shifts: Pointer | None, y: Pointer, count: Any, extent: Extent, fold: Fold) -> None:
+    for i, width in cover(count, min(lanes(totals), 16)):
+        shift = None if shifts is None else convert(take(shifts + i, width), totals)
+        result = fold.finish(take(totals + i, width), shift, extent.cells)
+        store(y + i, result if extent.factor is None else result * extent.factor)
+
+
+def _row_total(x: Pointer, shift: Any, count: Any, extent: Extent, fold: Fold) -> Any:
+    width = _width(x, extent)
+    totals = [Variable(_identities(extent, width)) for _ in range(_UNROLL)]
+    whole = count - count % (_UNROLL * width)
+    for i in loop(0, whole, _UNROLL * width):
+        for k, total in enumerate(totals):
+            term = fold.term(take(x + (i + k * width), width), shift, extent.identity.dtype)
+            total.value = fold.combine(total.value, term)
+    total = Variable(_combined(fold, [total.value for total in totals]))
+    for i, live in spans(count - whole, width):
+        term = fold.term(load(x + (whole + i), live, 0, width), shift, extent.identity.dtype)
+        term = term if live is None else where(leading_lanes(live, width), term, extent.identity)
+        total.value = fold.combine(total.value, term)
+    return fold_lanes(fold.combine, total.value)
+
+
+@traced
+def _fold_rows(task: Any, x: Pointer, shifts: Any, y: Pointer, grid: Grid, extent: Extent, fold: Fold) -> None:
+    totals = local_array(extent.identity.dtype, MOST_TOTALS)
+    for block in blocks(grid, task):
+        start = block.first_column * extent.piece
+        for i in loop(block.rows):
+            row = block.first_row + i
+            shift = None if shifts is None else repeat(shifts + row, _width(x, extent))
+            count = minimum(extent.count - start, extent.piece)
+            totals[i] = _row_total(x + (row * extent.count + start), shift, count, extent, fold)
+        row_shifts = None if shifts is None else shifts + block.first_row
+        _finish(totals, row_shifts, y + (block.first_row * grid.columns + block.first_column), block.rows, extent, fold)
+
+
+@kernel
+def fold_rows(task: int, x: In, shifts: Any, y: Out, grid: Grid, extent: Extent, fold: Fold) -> None:
+    """For inner = 1. The grid is (1, outer, pieces), and a task takes one piece of a row or several whole rows."""
+    _fold_rows(task, x, shifts, y, grid, extent, fold)
+
+
+@traced
+def _fold_columns(task: Any, x: Pointer, shifts: Any, y: Pointer, grid: Grid, extent: Extent, fold: Fold) -> None:
+    width, inner = _width(x, extent), grid.columns
+    totals = local_array(extent.identity.dtype, MOST_TOTALS)
+    for block in blocks(grid, task):
+        start = block.first_row * extent.piece
+        count = minimum(extent.count - start, extent.piece)
+        source = x + ((block.plane * extent.count + start) * inner + block.first_column)
+        column_shifts = None if shifts is None else shifts + (block.plane * inner + block.first_column)
+        for i in loop(0, block.columns, width):
+            store(totals + i, _identities(extent, width))
+        whole = count - count % _UNROLL
+        for begin, end, rows in ((0, whole, _UNROLL), (whole, count, 1)):
+            for row in loop(begin, end, rows):
+                for i, live in spans(block.columns, width):
+                    shift = None if column_shifts is None else load(column_shifts + i, live, 0, width)
+                    values = [load(source + ((row + k) * inner + i), live, 0, width) for k in range(rows)]
+                    terms = _combined(fold, [fold.term(value, shift, totals.dtype) for value in values])
+                    store(totals + i, fold.combine(take(totals + i, width), terms))
+        target = y + ((block.plane * grid.rows + block.first_row) * inner + block.first_column)
+        _finish(totals, column_shifts, target, block.columns, extent, fold)
+
+
+@kernel
+def fold_columns(task: int, x: In, shifts: Any, y: Out, grid: Grid, extent: Extent, fold: Fold) -> None:
+    """The grid is (outer, pieces, inner), and a task takes one piece."""
+    _fold_columns(task, x, shifts, y, grid, extent, fold)
