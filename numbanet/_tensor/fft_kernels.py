@@ -65,7 +65,7 @@ class Transform(NamedTuple):
 
 
 class Rows(NamedTuple):
-    count: int
+    signals: int
     x_stride: int  # in floats, as are the next two
     x_used: int
     y_stride: int
@@ -76,7 +76,7 @@ class Rows(NamedTuple):
 class Variant:
     width: int
     inverse: bool
-    # What the signal is: "complex"; "real", of odd length; or "paired", a real one whose neighbours make one complex sample.
+    # "complex"; "real", of odd length; or "paired": real, with each two neighbours read as one complex sample.
     signal: str
 
 
@@ -189,7 +189,7 @@ def _transform_rows(
 ) -> None:
     width, size = variant.width, transform.size
     z, spare = (Signals(buffer, width) for buffer in buffers)
-    numbers = [minimum(task * width + lane, rows.count - 1) for lane in range(width)]  # the last row fills the lanes
+    numbers = [minimum(task * width + lane, rows.signals - 1) for lane in range(width)]  # the last row fills the lanes
     _gather([x + number * rows.x_stride for number in numbers], z, rows.x_used)
     _clear(z, rows.x_used, 2 * size + 2)
     if variant.inverse:  # the inverse transform is the conjugate of the conjugate's forward transform

@@ -45,7 +45,8 @@ def _roots(numerators: np.ndarray, denominator: int) -> np.ndarray:
 
 
 def _plan_transform(program: Program, size: int, dtype: np.dtype) -> Transform:
-    length, chirp_tables = size, [None, None]
+    length = size
+    chirp_tables: list[Any] = [None, None]
     require_memory(256 * size, f"a transform of length {size}")
     if _radices(size) is None:  # Bluestein: jk = (j² + k² - (k-j)²)/2 turns the transform into a convolution
         length = min(factor << (ceil_div(2 * size - 1, factor) - 1).bit_length() for factor in (1, 3, 5))

@@ -83,6 +83,6 @@ def lsh_projection(
 ) -> np.ndarray:
     """One bit for each of the [H, B] seeds: whether the weighted sum of its hashes of the rows of `data` is positive.
 
-    The "dense" kind gives the H·B bits. The "sparse" kind gives, for seed row i, i·2^B plus its bits, first bit highest.
+    The "dense" kind gives the H·B bits. "sparse" gives i·2^B plus the bits of seed row i, first bit highest.
     """
     return call(_plan_lsh, (seeds, data, weights), {"kind": kind}, out)

@@ -1,4 +1,4 @@
-"""Kernels that reduce the middle axis of an (outer, count, inner) array, a piece of that axis at a time."""
+"""Kernels that reduce the middle axis of an (outer, length, inner) array, a piece of that axis at a time."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -41,9 +41,9 @@ class Fold:
 
 
 class Extent(NamedTuple):
-    """The array is (outer, count, inner). It is reduced to (outer, pieces, inner), `piece` elements at a time."""
+    """The array is (outer, length, inner). It is reduced to (outer, pieces, inner), `piece` elements at a time."""
 
-    count: int
+    length: int
     piece: int
     identity: Any  # its dtype is that of the running totals
     cells: float  # how many elements of the original array each final result stands for
@@ -96,8 +96,8 @@ def _fold_rows(task: Any, x: Pointer, shifts: Any, y: Pointer, grid: Grid, exten
         for i in loop(block.rows):
             row = block.first_row + i
             shift = None if shifts is None else repeat(shifts + row, _width(x, extent))
-            count = minimum(extent.count - start, extent.piece)
-            totals[i] = _row_total(x + (row * extent.count + start), shift, count, extent, fold)
+            count = minimum(extent.length - start, extent.piece)
+            totals[i] = _row_total(x + (row * extent.length + start), shift, count, extent, fold)
         row_shifts = None if shifts is None else shifts + block.first_row
         _finish(totals, row_shifts, y + (block.first_row * grid.columns + block.first_column), block.rows, extent, fold)
 
@@ -114,8 +114,8 @@ def _fold_columns(task: Any, x: Pointer, shifts: Any, y: Pointer, grid: Grid, ex
     totals = local_array(extent.identity.dtype, MOST_TOTALS)
     for block in blocks(grid, task):
         start = block.first_row * extent.piece
-        count = minimum(extent.count - start, extent.piece)
-        source = x + ((block.plane * extent.count + start) * inner + block.first_column)
+        count = minimum(extent.length - start, extent.piece)
+        source = x + ((block.plane * extent.length + start) * inner + block.first_column)
         column_shifts = None if shifts is None else shifts + (block.plane * inner + block.first_column)
         for i in loop(0, block.columns, width):
             store(totals + i, _identities(extent, width))

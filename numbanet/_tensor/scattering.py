@@ -54,7 +54,7 @@ def find_bad_index(task: int, indices: In, count: int, size: int) -> bool:
 class Line(NamedTuple):
     """The axis of a scatter: its length in the indices and in the result, and the strides of the three arrays."""
 
-    count: int
+    updates: int
     size: int
     strides: tuple[int, ...]
 
@@ -74,7 +74,7 @@ def _scatter_blocks(task: Any, arrays: tuple[Pointer, ...], walk: Walk, line: Li
         starts = corners(walk, block, arrays)
         for row in loop(block.rows):
             for single in either(block.columns == 1):
-                for k in loop(line.count):
+                for k in loop(line.updates):
                     for column in [0] if single else loop(block.columns):
                         steps = zip(starts, walk.row_strides, (*line.strides[:2], 0), walk.column_strides)
                         _update([start + (row * a + k * b + column * c) for start, a, b, c in steps], line, combine)
