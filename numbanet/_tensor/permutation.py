@@ -1,5 +1,7 @@
 """`permute`: a copy of rows where the last axis stays, and otherwise cache-sized blocks of register transposes."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,21 @@ from .._core.options import is_integer, is_sequence, read_axis
 from .._core.program import Program
 from .._core.tensors import Tensor
 from .._runtime.jit import In, Out, kernel
-from .._simd import Pointer, lanes, minimum, store, traced, transpose
+from .._simd import Pointer, Vector, lanes, loop, minimum, prefetch, shuffle, store, traced, transpose
 from .maps import as_words, move
-from .walks import Walk, blocks, corners, fitting_width, loops_over, merged, overlapping, plan_walk, strides_of, take
+from .walks import Loop, Walk, blocks, corners, fitting_width, loops_over, merged, overlapping, plan_walk, strides_of, take
 
 _LARGEST_TILE = 16  # vectors that stay in registers
-_BLOCK_COLUMNS = 128
+_BLOCK_COLUMNS = 64
+_MOST_WOVEN = 4  # each count of channels is a compiled variant
+_WOVEN_PIXELS = 4096
+
+
+@dataclass(frozen=True)
+class Weave:
+    channels: int
+    width: int
+    interleave: bool  # from planes to pixels, or else back
 
 
 @traced
@@ -27,6 +38,9 @@ def _transpose_blocks(task: Any, x: Pointer, y: Pointer, walk: Walk) -> None:
             for row in overlapping(block.rows, side):
                 for column in overlapping(block.columns, side):
                     tile = [take(source + (column + i) * x_stride + row, side) for i in range(side)]
+                    for i in range(side):
+                        prefetch(source + (column + i) * x_stride + row + 2 * side)
+                        prefetch(target + (row + side + i) * y_stride + column)
                     for i, vector in enumerate(transpose(tile)):
                         store(target + (row + i) * y_stride + column, vector)
 
@@ -37,7 +51,51 @@ def transpose_tiles(task: int, x: In, y: Out, walk: Walk) -> None:
     _transpose_blocks(task, x, y, walk)
 
 
+def _regrouped(vectors: list[Vector], picks: Sequence[int]) -> Vector:
+    """The lanes numbered `picks` of the vectors laid end to end."""
+    width, result = vectors[0].lanes, vectors[0]
+    result = shuffle(result, result, [pick % width for pick in picks])
+    for number, vector in enumerate(vectors[1:], 1):
+        keep_or_take = [width + pick % width if pick // width == number else lane for lane, pick in enumerate(picks)]
+        result = shuffle(result, vector, keep_or_take)
+    return result
+
+
+@traced
+def _weave_blocks(task: Any, x: Pointer, y: Pointer, walk: Walk, weave: Weave) -> None:
+    width, count = weave.width, weave.channels
+    for block in blocks(walk.grid, task):
+        source, target = corners(walk, block, (x, y))
+        for pixel in loop(0, block.rows if weave.interleave else block.columns, width):
+            first = block.first_row if weave.interleave else block.first_column
+            pixels = walk.grid.rows if weave.interleave else walk.grid.columns
+            pixel = minimum(pixel, pixels - first - width)
+            if weave.interleave:
+                planes = [take(source + (c * walk.column_strides[0] + pixel), width) for c in range(count)]
+                for k in range(count):
+                    picks = [cell % count * width + cell // count for cell in range(k * width, (k + 1) * width)]
+                    store(target + (pixel * count + k * width), _regrouped(planes, picks))
+            else:
+                cells = [take(source + (pixel * count + k * width), width) for k in range(count)]
+                for c in range(count):
+                    store(target + (c * walk.row_strides[1] + pixel), _regrouped(cells, range(c, count * width, count)))
+
+
+@kernel
+def weave_channels(task: int, x: In, y: Out, walk: Walk, weave: Weave) -> None:
+    """A transpose one side of which is too short for a tile, such as the colours of an image."""
+    _weave_blocks(task, x, y, walk, weave)
+
+
 register("permute", None, transpose_tiles)
+
+
+def _find_weave(rows: Loop, columns: Loop, width: int) -> Weave | None:
+    if columns.size <= _MOST_WOVEN and rows.size >= width and rows.strides[1] == columns.size:
+        return Weave(columns.size, width, interleave=True)
+    if rows.size <= _MOST_WOVEN and columns.size >= width and columns.strides[0] == rows.size:
+        return Weave(rows.size, width, interleave=False)
+    return None
 
 
 def permuted(x: Tensor, axes: list[int]) -> Tensor:
@@ -51,8 +109,13 @@ def permuted(x: Tensor, axes: list[int]) -> Tensor:
         return y
     *outer, columns = loops
     outer.sort(key=lambda outer_loop: outer_loop.strides[0] == 1)
-    walk = plan_walk(x.program, [*outer, columns], widest=_BLOCK_COLUMNS)
-    x.program.step(lookup("permute").kernel, walk.grid.tasks, as_words(x), as_words(y), walk, cycles=x.size / 3)
+    words = as_words(x), as_words(y)
+    if weave := _find_weave(outer[-1], columns, lanes(words[0].dtype)):
+        walk = plan_walk(x.program, [*outer, columns], _WOVEN_PIXELS * weave.channels, _WOVEN_PIXELS)
+        x.program.step(weave_channels, walk.grid.tasks, *words, walk, weave, cycles=x.nbytes / 16)
+    else:
+        walk = plan_walk(x.program, [*outer, columns], widest=_BLOCK_COLUMNS)
+        x.program.step(lookup("permute").kernel, walk.grid.tasks, *words, walk, cycles=x.size / 3)
     return y
 
 
