@@ -41,6 +41,9 @@ from ._core.enums import (
 )
 from ._core.errors import UnsupportedError
 from ._core.plans import Input, Plan, plan
+from ._normalization import batch_norm, batch_norm_backward, batch_norm_training, lrn, lrn_backward
+from ._pooling import avg_pool, global_pool, max_pool, pool, pool_backward
+from ._resize import resize, resize_backward
 from ._softmax.functions import log_softmax, softmax, softmax_backward
 from ._softmax.losses import cross_entropy, cross_entropy_backward
 from ._tensor.arithmetic import add, eltwise, multiply

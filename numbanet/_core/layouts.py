@@ -53,6 +53,15 @@ class Layout(NamedTuple):
         return math.prod(self.spatial)
 
     @property
+    def planes(self) -> int:
+        """In either format the array is [planes, *spatial, run]."""
+        return self.batch * (1 if self.channels_last else self.channels)
+
+    @property
+    def run(self) -> int:
+        return self.channels if self.channels_last else 1
+
+    @property
     def shape(self) -> tuple[int, ...]:
         batch, channels = (self.batch,) * self.has_batch, (self.channels,) * self.has_channels
         return (*batch, *self.spatial, *channels) if self.channels_last else (*batch, *channels, *self.spatial)

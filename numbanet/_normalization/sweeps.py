@@ -1,0 +1,189 @@
+"""Passes over an array with a few numbers for each channel: an elementwise formula, and two sums.
+
+An array is swept in runs. A long run of pixels has one channel, whose numbers are broadcast. Otherwise channels recur
+with a short period, and the tables repeat their numbers so that they line up with the lanes.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.casts import CHUNK
+from .._core.layouts import Layout
+from .._core.tensors import Tensor
+from .._core.windows import ceil_div
+from .._runtime.jit import In, Out, kernel
+from .._simd import (
+    Pointer,
+    Variable,
+    convert,
+    fma,
+    lanes,
+    load,
+    loop,
+    maximum,
+    minimum,
+    spans,
+    store,
+    sum_lanes,
+    traced,
+    when,
+)
+from .._simd.runs import filled
+
+_LEAST_PIXELS = 16  # worth a run of their own
+_LEAST_PERIOD = 64
+_ROW_GROUP = 8  # rows summed in registers
+
+
+@dataclass(frozen=True)
+class Order:
+    is_periodic: bool
+
+
+class Sweep(NamedTuple):
+    """A table has `period` slots, as [repeats, channels, pixels]. Unless the order is periodic, that is [channels]."""
+
+    order: Order
+    size: Any
+    run: Any
+    period: Any
+    repeats: Any
+    channels: Any
+    pixels: Any
+
+    def slots(self, channel: Any) -> Any:
+        for repeat in loop(self.repeats):
+            for pixel in loop(self.pixels):
+                yield (repeat * self.channels + channel) * self.pixels + pixel
+
+
+def plan_sweep(layout: Layout) -> Sweep:
+    size, channels = layout.batch * layout.channels * layout.pixels, layout.channels
+    pixels = 1 if layout.channels_last else max(layout.pixels, 1)
+    if pixels >= _LEAST_PIXELS:
+        return Sweep(Order(False), size, pixels, channels, 1, channels, 1)
+    repeats = 1 if channels * pixels >= _LEAST_PERIOD else 16 * ceil_div(_LEAST_PERIOD // 16, channels * pixels or 1)
+    period = repeats * channels * pixels
+    return Sweep(Order(True), size, period, period, repeats, channels, pixels)
+
+
+@traced
+def spread(tables: Pointer, sweep: Sweep, channel: Any, numbers: tuple[Any, ...]) -> None:
+    """Enter one channel's numbers, each in a table of its own."""
+    for slot in sweep.slots(channel):
+        for table, number in enumerate(numbers):
+            tables[table * sweep.period + slot] = number
+
+
+@traced
+def _map_chunk(task: Any, arrays: tuple[Pointer, ...], y: Pointer, tables: Pointer, sweep: Sweep, formula: Any) -> None:
+    start, count = task * CHUNK, formula.__code__.co_argcount - len(arrays)
+    end, columns = minimum(start + CHUNK, sweep.size), [tables + table * sweep.period for table in range(count)]
+    for row in loop(start // sweep.run, (end - 1) // sweep.run + 1):
+        first = maximum(start, row * sweep.run)
+        if not sweep.order.is_periodic:
+            numbers = [column[row % sweep.channels] for column in columns]
+        for i, live in spans(minimum(end, (row + 1) * sweep.run) - first, lanes(y)):
+            if sweep.order.is_periodic:
+                numbers = [load(column + (first - row * sweep.run + i), live) for column in columns]
+            values = [load(array + first + i, live) for array in arrays]
+            # A whole store is cheaper than a masked one, and the next run overwrites the excess.
+            store(y + first + i, formula(*values, *numbers), None if live is None else end - first - i)
+
+
+@kernel
+def map_channels(task: int, arrays: Any, y: Out, tables: In, sweep: Sweep, formula: Any) -> None:
+    """y = formula(an element of each array, then its channel's number in each table)."""
+    _map_chunk(task, arrays, y, tables, sweep, formula)
+
+
+class _Sums:
+    """Σa and Σa·(x - centre) in float64, lane by lane. Without `dy`, a is x - centre too."""
+
+    def __init__(self, x: Pointer, dy: Pointer | None, centres: Any, initial: list[Any]) -> None:
+        self._x, self._dy, self._centres, self.totals = x, dy, centres, [Variable(value) for value in initial]
+
+    def add(self, offset: Any, live: Any) -> None:
+        width, (plain, weighted) = self._centres.lanes, self.totals
+        distance = convert(load(self._x + offset, live, self._centres, width), float) - convert(self._centres, float)
+        a = distance if self._dy is None else convert(load(self._dy + offset, live, 0, width), float)
+        plain.value, weighted.value = plain.value + a, fma(a, distance, weighted.value)
+
+
+def _sum_runs(task: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer, sweep: Sweep, per_task: Any) -> None:
+    """A part is one piece of one run."""
+    width, pieces = 4 * lanes(sums), (sweep.run + CHUNK - 1) // CHUNK
+    for part in loop(task * per_task, minimum((task + 1) * per_task, sweep.size // sweep.run * pieces)):
+        row, piece = part // pieces, part % pieces
+        channel = row % sweep.channels
+        running = _Sums(x, dy, filled(centres[channel], x, width), [filled(0, sums, width)] * 2)
+        for i, live in spans(minimum(sweep.run - piece * CHUNK, CHUNK), width):
+            running.add(row * sweep.run + piece * CHUNK + i, live)
+        for which, total in enumerate(running.totals):
+            sums[((row // sweep.channels * pieces + piece) * 2 + which) * sweep.period + channel] = sum_lanes(
+                total.value
+            )
+
+
+def _sum_periods(task: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer, sweep: Sweep, per_task: Any) -> None:
+    width, period = 4 * lanes(sums), sweep.period
+    start, targets = task * per_task * period, [sums + (2 * task + which) * period for which in range(2)]
+    end = minimum(start + per_task * period, sweep.size)
+    for i, live in spans(2 * period, lanes(sums)):
+        store(targets[0] + i, 0, live)
+    for group in loop(start, end, _ROW_GROUP * period):
+        stop = minimum(group + _ROW_GROUP * period, end)
+        whole = stop - (stop - group) % period
+        for i, live in spans(period, width):
+            initial = [load(target + i, live, 0, width) for target in targets]
+            running = _Sums(x, dy, load(centres + i, live, 0, width), initial)
+            for row in loop(group, whole, period):
+                running.add(row + i, live)
+            with when(whole < stop):
+                running.add(whole + i, stop - whole - i)
+            for target, total in zip(targets, running.totals):
+                store(target + i, total.value, live)
+
+
+@traced
+def _sum_part(task: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer, sweep: Sweep, per_task: Any) -> None:
+    (_sum_periods if sweep.order.is_periodic else _sum_runs)(task, x, dy, centres, sums, sweep, per_task)
+
+
+@kernel
+def sum_channels(task: int, x: In, dy: Any, centres: In, sums: Out, sweep: Sweep, per_task: int) -> None:
+    _sum_part(task, x, dy, centres, sums, sweep, per_task)
+
+
+class PartialSums(NamedTuple):
+    """`sums` is [parts, 2, period]. The parts follow from the shape alone, which fixes the order of each sum."""
+
+    sums: Any
+    parts: Any
+    centres: Any
+
+
+@traced
+def channel_sums(partial: PartialSums, sweep: Sweep, channel: Any) -> tuple[Any, Any, Any]:
+    """A channel's centre and its two sums."""
+    totals = [Variable(0.0), Variable(0.0)]
+    for slot in sweep.slots(channel):
+        for part in loop(partial.parts):
+            for which, total in enumerate(totals):
+                total.value += partial.sums[(2 * part + which) * sweep.period + slot]
+    return convert(partial.centres[channel * sweep.pixels], float), totals[0].value, totals[1].value
+
+
+def plan_sums(kernel: Any, x: Tensor, dy: Tensor | None, centres: Tensor, sweep: Sweep) -> PartialSums:
+    if sweep.order.is_periodic:
+        per_task = max(2 * CHUNK // sweep.period, 8 * _ROW_GROUP)
+        parts = tasks = ceil_div(sweep.size, per_task * sweep.period)
+    else:
+        parts = sweep.size // (sweep.run * sweep.channels) * ceil_div(sweep.run, CHUNK)
+        per_task = ceil_div(CHUNK, sweep.run)
+        tasks = ceil_div(parts * sweep.channels, per_task)
+    sums = x.program.tensor((parts, 2, sweep.period), np.float64)
+    x.program.step(kernel, tasks, x, dy, centres, sums, sweep, per_task, cycles=sweep.size / 2)
+    return PartialSums(sums, parts, centres)

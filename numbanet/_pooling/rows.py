@@ -1,0 +1,78 @@
+"""What both pooling kernels know about a row of outputs: the input rows under it, and which task it belongs to."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.program import Program
+from .._core.windows import ceil_div
+from .._simd import Pointer, loop, minimum
+from .geometry import Pooling
+
+_TASK_CELLS = 32768  # cells that one task reads
+
+
+class Band(NamedTuple):
+    """The input rows under one row of outputs. Positions count pixels."""
+
+    plane_start: Any
+    first: Any  # within the plane
+    slices: Any
+    lines: Any
+    divisor: Any
+
+
+class Rows(NamedTuple):
+    count: Any
+    per_task: Any
+    segments: Any  # a long row is cut into this many tasks
+    outputs: Any  # in a row
+    per_plane: Any
+    plane_pixels: Any
+    table: Any  # first, slices and lines of each band of a plane
+    divisors: Any
+    slice_step: Any  # None: no window has more than one slice
+    line_step: Any
+
+    def of_task(self, task: Any) -> tuple[Any, Any, Any, Any]:
+        """The first row and the end, then the first column and the end."""
+        row, segment = task // self.segments * self.per_task, task % self.segments
+        left, right = ((segment + side) * self.outputs // self.segments for side in (0, 1))
+        return row, minimum(row + self.per_task, self.count), left, right
+
+    def band(self, row: Any) -> Band:
+        within = row % self.per_plane
+        entry: Pointer = self.table + 3 * within
+        divisor = None if self.divisors is None else self.divisors[within]
+        return Band(row // self.per_plane * self.plane_pixels, entry[0], entry[1], entry[2], divisor)
+
+    def starts(self, band: Band) -> Iterator[Any]:
+        """Loop over the input rows of a band."""
+        for depth in [0] if self.slice_step is None else loop(band.slices):
+            start = band.first if self.slice_step is None else band.first + depth * self.slice_step
+            for line in loop(band.lines):
+                yield start + line * self.line_step
+
+
+def plan_rows(program: Program, pooling: Pooling, longest: int, average_in: np.dtype | None) -> tuple[Rows, int]:
+    """The rows, cut into segments of at most `longest` outputs, and the number of tasks."""
+    (depth, height, width), (slices, lines, _) = pooling.axes, pooling.windows
+    first = (slices.first[:, None] * height.size + lines.first) * width.size
+    table = np.stack(np.broadcast_arrays(first, slices.count[:, None], lines.count), axis=-1)
+    divisors = np.outer(slices.divisor.astype(float), lines.divisor)
+    count, segments = pooling.layout.planes * first.size, ceil_div(width.outputs, longest)
+    per_task = ceil_div(_TASK_CELLS * segments, width.outputs * pooling.layout.run * pooling.taps // 2 + 1)
+    rows = Rows(
+        count,
+        per_task,
+        segments,
+        width.outputs,
+        first.size,
+        pooling.layout.pixels,
+        program.constant(table),
+        None if average_in is None else program.constant(divisors, average_in),
+        depth.dilation * height.size * width.size if slices.count.max() > 1 else None,
+        min(height.dilation, height.size) * width.size,
+    )
+    return rows, ceil_div(count, per_task) * segments

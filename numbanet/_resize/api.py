@@ -1,0 +1,65 @@
+"""The public resize functions."""
+
+from typing import Any
+
+from .._core.calls import call
+from .planners import plan_resize, plan_resize_backward
+
+
+def resize(
+    x: Any,
+    size: Any = None,
+    *,
+    scale: Any = None,
+    method: Any = "linear",
+    coordinate_mode: Any = "half_pixel",
+    nearest_mode: Any = "normal",
+    cubic_coeff: float = -0.75,
+    antialias: bool = False,
+    exclude_outside: bool = False,
+    roi: Any = None,
+    extrapolation_value: float = 0,
+    data_format: Any = "NCHW",
+    out: Any = None,
+) -> Any:
+    """Resample 1 to 3 spatial axes to `size`, or to ⌊size of x · scale⌋, as ONNX's Resize does.
+
+    `method` is "linear", "nearest", "cubic" or "area". `coordinate_mode` says where an output cell lies in the input;
+    under "crop_and_resize", `roi` has a normalised (start, end) pair for each axis, and cells outside the input get
+    `extrapolation_value`. `antialias` widens the linear and cubic filters when shrinking. Nearest keeps every dtype.
+    """
+    filtering = cubic_coeff, antialias, exclude_outside
+    options = _options(scale, method, coordinate_mode, nearest_mode, *filtering, roi, extrapolation_value, data_format)
+    return call(plan_resize, (x,), {"size": size, **options}, out)
+
+
+def resize_backward(
+    dy: Any,
+    x_shape: Any,
+    *,
+    scale: Any = None,
+    method: Any = "linear",
+    coordinate_mode: Any = "half_pixel",
+    nearest_mode: Any = "normal",
+    cubic_coeff: float = -0.75,
+    antialias: bool = False,
+    exclude_outside: bool = False,
+    roi: Any = None,
+    extrapolation_value: float = 0,
+    data_format: Any = "NCHW",
+    out: Any = None,
+) -> Any:
+    """The gradient of `resize` with respect to its input, of shape `x_shape`. Pass `scale` if `resize` was given it."""
+    filtering = cubic_coeff, antialias, exclude_outside
+    options = _options(scale, method, coordinate_mode, nearest_mode, *filtering, roi, extrapolation_value, data_format)
+    return call(plan_resize_backward, (dy,), {"x_shape": x_shape, **options}, out)
+
+
+_SAMPLING = (
+    *("scale", "method", "coordinate_mode", "nearest_mode", "cubic_coeff", "antialias", "exclude_outside"),
+    *("roi", "extrapolation_value", "data_format"),
+)
+
+
+def _options(*values: Any) -> dict[str, Any]:
+    return dict(zip(_SAMPLING, values))

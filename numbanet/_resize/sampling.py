@@ -1,0 +1,133 @@
+"""Reads the options of `resize`, and works out in exact fractions where each output cell lies in the input."""
+
+import math
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.enums import CoordinateTransformMode as Coordinates
+from .._core.enums import NearestMode, ResizeMethod
+from .._core.options import LARGEST_SIZE, is_sequence, read_enum, read_flag, read_number, read_sizes
+from .._runtime.memory import require_memory
+
+_LARGEST_DENOMINATOR = 10**6
+_HALF = Fraction(1, 2)
+_ONNX_MODES = {name: name for name in ("pytorch_half_pixel", "half_pixel_symmetric")}
+
+
+class Sampling(NamedTuple):
+    method: ResizeMethod
+    coordinate_mode: Coordinates | str
+    nearest_mode: NearestMode
+    cubic_coeff: float
+    antialias: bool
+    exclude_outside: bool
+    extrapolation_value: Any
+
+
+class Scaling(NamedTuple):
+    """One axis. `ratio` is input cells per output cell."""
+
+    size: int
+    outputs: int
+    ratio: Fraction
+    region: tuple[Fraction, Fraction]
+
+
+def _read_finite(name: str, value: Any) -> float:
+    if not math.isfinite(number := read_number(name, value)):
+        raise ValueError(f"{name} must be finite, not {value!r}")
+    return number
+
+
+def _read_fraction(name: str, value: Any) -> Fraction:
+    return Fraction(_read_finite(name, value)).limit_denominator(_LARGEST_DENOMINATOR)
+
+
+def read_sampling(options: dict[str, Any]) -> Sampling:
+    read_number("extrapolation_value", options["extrapolation_value"])
+    further_modes = {**_ONNX_MODES, "tf_crop_and_resize": Coordinates.CROP_AND_RESIZE}
+    sampling = Sampling(
+        read_enum("method", options["method"], ResizeMethod),
+        read_enum("coordinate_mode", options["coordinate_mode"], Coordinates, also=further_modes),
+        read_enum("nearest_mode", options["nearest_mode"], NearestMode),
+        _read_finite("cubic_coeff", options["cubic_coeff"]),
+        read_flag("antialias", options["antialias"]),
+        read_flag("exclude_outside", options["exclude_outside"]),
+        options["extrapolation_value"],
+    )
+    crops = sampling.coordinate_mode is Coordinates.CROP_AND_RESIZE
+    if options["roi"] is not None and not crops:
+        raise ValueError(f"roi needs coordinate_mode='crop_and_resize', not {options['coordinate_mode']!r}")
+    if crops and sampling.method is ResizeMethod.AREA:
+        raise ValueError("coordinate_mode='crop_and_resize' needs method 'linear', 'nearest' or 'cubic', not 'area'")
+    return sampling
+
+
+def _read_regions(roi: Any, rank: int) -> list[tuple[Fraction, Fraction]]:
+    roi = [(0, 1)] * rank if roi is None else roi
+    if not is_sequence(roi) or len(roi) != rank or any(not is_sequence(pair) or len(pair) != 2 for pair in roi):
+        raise ValueError(f"roi must have a (start, end) pair for each of {rank} spatial axes, not {roi!r}")
+    return [(_read_fraction("roi", start), _read_fraction("roi", end)) for start, end in roi]
+
+
+def read_scalings(spatial: tuple[int, ...], size: Any, scale: Any, roi: Any) -> list[Scaling]:
+    rank = len(spatial)
+    if (size is None) == (scale is None):
+        raise ValueError(f"exactly one of size and scale must be given, not size={size!r} and scale={scale!r}")
+    if not all(spatial):
+        raise ValueError(f"x has spatial axes {spatial}, and an empty one cannot be resized")
+    if scale is None:
+        factors = list(map(Fraction, read_sizes("size", size, rank), spatial))
+    else:
+        factors = [_read_fraction("scale", factor) for factor in (scale if is_sequence(scale) else [scale] * rank)]
+        if len(factors) != rank:
+            raise ValueError(f"scale must be one number or {rank}, one per spatial axis, not {scale!r}")
+    outputs = [math.floor(cells * factor) for cells, factor in zip(spatial, factors)]
+    if not all(1 <= count <= LARGEST_SIZE for count in outputs):
+        raise ValueError(
+            f"scale must give each of the spatial axes {spatial} from 1 to 2**48 cells; {scale!r} does not"
+        )
+    return list(map(Scaling, spatial, outputs, [1 / factor for factor in factors], _read_regions(roi, rank)))
+
+
+class Positions(NamedTuple):
+    """Position o is exactly numerators[o] / denominator."""
+
+    numerators: np.ndarray
+    denominator: int
+
+    @classmethod
+    def evenly(cls, start: Fraction, step: Fraction, count: int) -> "Positions":
+        require_memory(256 * count, f"a table of {count:,} positions")
+        denominator = 2 * math.lcm(start.denominator, step.denominator)  # even, so that a half is exact too
+        fits = (abs(start) + abs(step) * count + 1) * denominator < 1 << 62
+        numbers = np.arange(count).astype(np.int64 if fits else object)
+        return cls(numbers * int(step * denominator) + int(start * denominator), denominator)
+
+    def within(self, size: int) -> np.ndarray:
+        return (self.numerators >= 0) & (self.rounded(NearestMode.CEIL) < size)
+
+    def rounded(self, mode: NearestMode) -> np.ndarray:
+        whole, half = self.denominator, self.denominator // 2
+        shift = {"FLOOR": 0, "CEIL": whole - 1, "ROUND_HALF_UP": half, "ROUND_HALF_DOWN": half - 1}[mode.name]
+        return np.clip((self.numerators + shift) // whole, -2 * LARGEST_SIZE, 2 * LARGEST_SIZE).astype(np.int64)
+
+    def split(self) -> tuple[np.ndarray, np.ndarray]:
+        """The cell that each position is in, and how far past its start."""
+        return self.rounded(NearestMode.FLOOR), (self.numerators % self.denominator / self.denominator).astype(float)
+
+
+def positions(axis: Scaling, mode: Coordinates | str) -> Positions:
+    size, outputs, ratio, (low, high) = axis
+    start, step = (ratio - 1) / 2, ratio
+    if mode is Coordinates.ASYMMETRIC or (mode == "pytorch_half_pixel" and outputs == 1):
+        start = Fraction(0)
+    elif mode == "half_pixel_symmetric":
+        start += (size - outputs * ratio) / 2
+    elif mode is Coordinates.CROP_AND_RESIZE and outputs == 1:
+        start = (low + high) * _HALF * (size - 1)
+    elif mode in (Coordinates.ALIGN_CORNERS, Coordinates.CROP_AND_RESIZE):
+        start, step = low * (size - 1), (high - low) * (size - 1) / max(outputs - 1, 1)
+    return Positions.evenly(start, step, outputs)

@@ -1,0 +1,135 @@
+"""Orders the axes of a separable map, cuts each pass into tiles and builds its tables."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.layouts import Layout
+from .._core.tensors import Tensor
+from .._core.windows import ceil_div, round_up
+from .._simd import lanes
+from .._simd.runs import run_width
+from .mixing import LaneTaps, Tiling, Variant
+from .taps import Taps
+
+_TILE_ELEMENTS, _BAND_LINES = 1024, 32
+_LEAST_COLUMNS = 16  # of a tile whose neighbours repeat the work at its edges
+_MOST_LANE_ENTRIES = 1 << 23
+
+
+def apply_taps(kernel: Any, x: Tensor, layout: Layout, axes: Sequence[Taps]) -> Tensor:
+    """Map `x`, which has the batch and channels of `layout`, along each spatial axis. The result is flat."""
+    planes, run = layout.planes, layout.run
+    passes = [[number] for number, taps in enumerate(axes) if not taps.is_identity]
+    if len(passes) > 1 and passes[-2][0] + 1 == passes[-1][0]:
+        passes[-2:] = [passes[-2] + passes[-1]]
+    sizes = [taps.size for taps in axes]
+    # What shrinks the data most goes first.
+    for numbers in sorted(passes, key=lambda numbers: math.prod(axes[i].outputs / axes[i].size for i in numbers)):
+        outer, inner = planes * math.prod(sizes[: numbers[0]]), math.prod(sizes[numbers[-1] + 1 :]) * run
+        x = _plan_pass(kernel, x, outer, axes[numbers[0]] if len(numbers) == 2 else None, axes[numbers[-1]], inner)
+        sizes = [axes[number].outputs if number in numbers else size for number, size in enumerate(sizes)]
+    return x
+
+
+def _even_pieces(count: int, longest: int) -> np.ndarray:
+    pieces = ceil_div(count, longest)
+    edges = np.arange(pieces + 1) * count // pieces
+    return np.stack([edges[:-1], edges[1:]] * 2, axis=1)
+
+
+def _pieces(taps: Taps, longest: int) -> np.ndarray:
+    """Even pieces of an axis: the first output of each and the end, then the first cell that it reads and the end."""
+    pieces, ends = _even_pieces(taps.outputs, longest), taps.first + np.maximum(taps.count - 1, 0) * taps.step + 1
+    pieces[:, 2], pieces[:, 3] = np.minimum.reduceat(taps.first, pieces[:, 0]), np.maximum.reduceat(ends, pieces[:, 0])
+    return pieces
+
+
+def _as_constants(x: Tensor, taps: Taps) -> Taps:
+    constant = x.program.constant
+    taps = taps._replace(first=constant(taps.first), count=constant(taps.count))
+    if taps.weights is None:
+        return taps
+    return taps._replace(weights=constant(taps.weights, x.dtype), weight_first=constant(taps.weight_first))
+
+
+class _Lanes(NamedTuple):
+    table: LaneTaps
+    width: int
+    reach: int
+
+
+def _lane_taps(x: Tensor, taps: Taps, tiles: np.ndarray, run: int) -> _Lanes:
+    """Also widens each tile's cells to what its vectors load."""
+    lefts, rights, length = tiles[:, :1] * run, tiles[:, 1:2] * run, taps.size * run
+    width = 1 << min(lanes(x.dtype), lanes("float32"), int((rights - lefts).min())).bit_length() - 1
+    starts = np.minimum(lefts + np.arange(0, (rights - lefts).max(), width), rights - width)
+    outputs, channels = np.divmod(starts[:, :, None, None] + np.arange(width), run)
+    tap, count = np.arange(max(taps.count.max(), 1))[:, None], taps.count[outputs]
+    offsets = np.minimum(tap, np.maximum(count - 1, 0)) * taps.step
+    cells = (taps.first[outputs] + offsets) * run + channels
+    reach = ceil_div(int(np.ptp(cells, axis=-1).max()) + 1, width)
+    if reach > 2 or (reach == 2 and length < 2 * width) or width == 1:
+        reach = 0
+    bases = np.clip(cells.min(axis=-1), 0, max(length - reach * width, 0))
+    tiles[:, 2] = np.minimum(tiles[:, 2], bases.min(axis=(1, 2)) // run)
+    tiles[:, 3] = np.clip(-(-(bases.max(axis=(1, 2)) + reach * width) // run), tiles[:, 3], taps.size)
+    constant, weights = x.program.constant, None
+    if taps.weights is not None:
+        weights = constant(np.where(tap < count, taps.weights[taps.weight_first[outputs] + offsets], 0), x.dtype)
+    picks = constant(cells - bases[..., None], np.int32 if reach and x.dtype.itemsize < 8 else np.int64)
+    return _Lanes(LaneTaps(starts.shape[1], len(tap), constant(bases), picks, weights), width, reach)
+
+
+def _plan_pass(kernel: Any, x: Tensor, planes: int, rows: Taps | None, columns: Taps, run: int) -> Tensor:
+    program, x_pitch, y_pitch = x.program, columns.size * run, columns.outputs * run
+    if rows is None:
+        planes, x_lines, y_lines = 1, planes, planes
+    else:
+        x_lines, y_lines = rows.size, rows.outputs
+    y = program.tensor(planes * y_lines * y_pitch, x.dtype)
+    if y.size == 0:
+        return y
+
+    longest = max(_TILE_ELEMENTS * columns.outputs // max(x_pitch, y_pitch), _LEAST_COLUMNS if rows or run < 64 else 1)
+    tiles = _pieces(columns, longest)
+    tile_elements = ceil_div(max(x_pitch, y_pitch), len(tiles))
+    band_lines = _BAND_LINES * max(_TILE_ELEMENTS // 2 // tile_elements, 1)
+    bands = _pieces(rows, band_lines) if rows else _even_pieces(y_lines, band_lines)
+    planes_per_task = ceil_div(_BAND_LINES * _TILE_ELEMENTS // 2, tile_elements * min(band_lines, y_lines))
+
+    table: Taps | LaneTaps
+    if run < min(lanes(x.dtype), lanes("float32")) and y_pitch * int(columns.count.max()) <= _MOST_LANE_ENTRIES:
+        table, width, reach = _lane_taps(x, columns, tiles, run)
+        by_lane: dict[str, Any] = {
+            "reach": reach,
+            "is_short": x_pitch < reach * width,
+            "group": 4 if x_lines > 2 else 1,
+        }
+    else:
+        table, width, by_lane = _as_constants(x, columns), run_width(run, x.dtype), {}
+
+    # Mixing columns is the dearer stage, so it takes the side with fewer rows.
+    columns_first, scratch, pitch, row_width = y_lines > x_lines, None, 0, 0
+    if rows:
+        lines = np.diff(bands[:, 2:] if columns_first else bands[:, :2])
+        spans = np.diff(tiles[:, :2] if columns_first else tiles[:, 2:]) * run
+        pitch, row_width = round_up(int(spans.max()), 16) | 16, run_width(int(spans.min()), x.dtype)
+        scratch = program.scratch(int(lines.max()) * pitch, x.dtype)
+    pieces = program.constant(bands), len(bands), program.constant(tiles), len(tiles)
+    pitches = x_pitch, x_lines * x_pitch, y_pitch, y_lines * y_pitch, pitch
+    program.step(
+        kernel,
+        ceil_div(planes, planes_per_task) * len(bands) * len(tiles),
+        x,
+        y,
+        scratch,
+        rows and _as_constants(x, rows),
+        table,
+        Tiling(planes, planes_per_task, *pieces, run, *pitches),
+        Variant(columns_first, row_width, width, **by_lane),
+        cycles=(x.size + y.size) / 2,
+    )
+    return y

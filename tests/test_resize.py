@@ -1,0 +1,216 @@
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.ops import op_resize
+
+import numbanet as nn
+
+from .formats import FORMATS, assert_close, both_formats, in_format, normal
+
+COORDINATES = ["asymmetric", "align_corners", "half_pixel", "pytorch_half_pixel", "half_pixel_symmetric"]
+PROBLEMS = {
+    "grow": ((2, 35, 37, 23), (75, 61)),
+    "shrink": ((2, 9, 70, 61), (37, 33)),
+    "shrink a lot": ((1, 3, 50, 200), (3, 17)),
+    "mixed": ((1, 3, 5, 40), (64, 9)),
+    "from a few cells": ((2, 3, 2, 3), (9, 20)),
+    "to a few cells": ((2, 3, 9, 20), (1, 3)),
+    "rows only": ((2, 3, 9, 11), (20, 11)),
+    "long signal": ((1, 2, 1500), (2603,)),
+    "volume": ((2, 9, 5, 6, 17), (8, 4, 35)),
+}
+every_problem = pytest.mark.parametrize(("shape", "size"), PROBLEMS.values(), ids=PROBLEMS)
+
+
+def half_pixel_matrix(cells, outputs, method):
+    """The resize of one axis, with default options."""
+    matrix, ratio = np.zeros((outputs, cells)), Fraction(cells, outputs)
+    for o, row in enumerate(matrix):
+        position = (o + Fraction(1, 2)) * ratio - Fraction(1, 2)
+        for i in range(math.floor(position - ratio) - 2, math.ceil(position + ratio) + 3):
+            d = abs(float(i - position))
+            cubic = 1.25 * d**3 - 2.25 * d**2 + 1 if d < 1 else -0.75 * (d**3 - 5 * d**2 + 8 * d - 4) * (d < 2)
+            overlap = max(min(i + 1, (o + 1) * ratio) - max(i, o * ratio), 0) / ratio if method == "area" else 0
+            nearest = i == math.floor(position + Fraction(1, 2))
+            weights = {"linear": max(1 - d, 0), "cubic": cubic, "area": overlap, "nearest": nearest}
+            row[min(max(i, 0), cells - 1)] += weights[method]
+    return matrix
+
+
+def along_each_axis(x, matrices):
+    for matrix in matrices:
+        x = np.tensordot(x, matrix, (2, 1))
+    return x
+
+
+class Resize(op_resize.Resize):
+    """ONNX's reference, kept in float64: its float32 attribute would round the cubic weights."""
+
+    op_domain = ""
+
+    def _run(self, *inputs, cubic_coeff_a, **attributes):
+        return super()._run(*inputs, cubic_coeff_a=float(cubic_coeff_a), **attributes)
+
+
+def onnx_resize(x, size=None, scale=None, roi=None, method="linear", coordinate_mode="half_pixel", **attributes):
+    inputs = {"x": x}
+    if roi:
+        inputs["roi"] = np.array([(0, 1), (0, 1), *roi], float).T.ravel()
+    inputs |= {"sizes": np.array([*x.shape[:2], *size])} if size else {"scales": np.array([1, 1, *scale], float)}
+    names = [name if name in inputs else "" for name in ("x", "roi", "scales", "sizes")]
+    attributes["cubic_coeff_a"] = attributes.pop("cubic_coeff", -0.75)
+    node = helper.make_node(
+        "Resize", names, ["y"], mode=method, coordinate_transformation_mode=coordinate_mode, **attributes
+    )
+    return ReferenceEvaluator(node, new_ops=[Resize]).run(None, inputs)[0]
+
+
+@both_formats
+@every_problem
+@pytest.mark.parametrize("method", ["linear", "nearest", "cubic", "area"])
+def test_values_and_gradient(shape, size, method, data_format):
+    x, dy = normal(shape), normal((*shape[:2], *size), seed=1)
+    matrices = [half_pixel_matrix(*axis, method) for axis in zip(shape[2:], size)]
+    assert_close(in_format(data_format, nn.resize, x, size, method=method), along_each_axis(x, matrices), x.dtype)
+    x_shape = shape if data_format == "channels_first" else np.moveaxis(x, 1, -1).shape
+    dx = in_format(data_format, nn.resize_backward, dy, x_shape, method=method)
+    assert_close(dx, along_each_axis(dy, [matrix.T for matrix in matrices]), x.dtype)
+
+
+FILTERS = [
+    {"method": "linear"},
+    {"method": "linear", "antialias": True},
+    {"method": "linear", "antialias": True, "exclude_outside": True},
+    {"method": "cubic"},
+    {"method": "cubic", "cubic_coeff": -0.5, "exclude_outside": True},
+    {"method": "cubic", "antialias": True},
+]
+CROP = {"coordinate_mode": "tf_crop_and_resize", "extrapolation_value": 10.0}
+SAMPLINGS = [
+    *({"size": (4, 16), "coordinate_mode": mode} for mode in COORDINATES),
+    *({"scale": (0.625, 1.75), "coordinate_mode": mode} for mode in COORDINATES if mode != "align_corners"),
+    {"size": (4, 16), "roi": [(0.25, 0.75), (-0.25, 1.5)], **CROP},
+    {"size": (1, 16), "roi": [(0.25, 0.5), (1.125, 0.25)], **CROP},
+    {"size": (4, 16), "roi": [(0.5, 1.25), (0, 1)], **CROP},
+    {"size": (4, 16), "roi": [(0, 1), (2, 3)], **CROP},
+]
+
+
+@pytest.mark.parametrize("sampling", SAMPLINGS, ids=str)
+@pytest.mark.parametrize("filtering", FILTERS, ids=str)
+def test_agrees_with_onnx_and_the_gradient_is_its_adjoint(filtering, sampling):
+    x, options = normal((1, 2, 9, 11), "float64"), filtering | sampling
+    expected = onnx_resize(x, **options)
+    for data_format in FORMATS:
+        y = in_format(data_format, nn.resize, x, **options)
+        np.testing.assert_allclose(y, expected, rtol=0, atol=1e-12)
+    dy, offset = normal(y.shape, "float64", 1), nn.resize(0 * x, **options)
+    dx = nn.resize_backward(dy, x.shape, **{name: value for name, value in options.items() if name != "size"})
+    np.testing.assert_allclose(np.vdot(dx, x), np.vdot(dy, y - offset), rtol=1e-12)
+
+
+@pytest.mark.parametrize("coordinate_mode", COORDINATES)
+@pytest.mark.parametrize(
+    ("mode", "onnx_name"),
+    [("round_half_down", "round_prefer_floor"), ("round_half_up", "round_prefer_ceil"), ("floor",) * 2, ("ceil",) * 2],
+)
+def test_nearest_modes_agree_with_onnx(mode, onnx_name, coordinate_mode):
+    x = normal((1, 1, 9, 9) if coordinate_mode == "align_corners" else (1, 1, 8, 8))
+    options = {"size": (5, 17) if coordinate_mode == "align_corners" else (4, 32), "method": "nearest"}
+    y = nn.resize(x, nearest_mode=mode, coordinate_mode=coordinate_mode, **options)
+    np.testing.assert_array_equal(y, onnx_resize(x, nearest_mode=onnx_name, coordinate_mode=coordinate_mode, **options))
+
+
+NEAREST = {"method": "nearest", "coordinate_mode": "asymmetric"}
+
+
+@both_formats
+@pytest.mark.parametrize("channels", [1, 35])
+@pytest.mark.parametrize(
+    ("x", "options", "expected"),
+    [
+        ([0, 1], {"size": 82, "nearest_mode": "floor", **NEAREST}, [0] * 41 + [1] * 41),
+        (range(40), {"scale": 0.1, **NEAREST}, [0, 10, 20, 30]),
+        (range(40), {"scale": np.float32(0.1), **NEAREST}, [0, 10, 20, 30]),
+        (range(10), {"scale": 0.3, **NEAREST}, [0, 3, 6]),
+        ([1, 2, 3, 4], {"size": 8, "method": "nearest"}, [1, 1, 2, 2, 3, 3, 4, 4]),
+        ([1, 2], {"size": 3, "method": "nearest", "coordinate_mode": "align_corners"}, [1, 2, 2]),
+        ([2, 4, 8, 16], {"size": 1, "coordinate_mode": "align_corners"}, [2]),
+        ([2, 4, 8, 16], {"size": 1, "coordinate_mode": "pytorch_half_pixel"}, [2]),
+        ([2, 4, 8, 16], {"size": 1}, [6]),
+        ([0, 10, 20, 30, 40], {"scale": 0.5}, [5, 25]),
+        ([0, 10, 20, 30, 40], {"size": 2}, [7.5, 32.5]),
+        ([1, 2, 3, 4], {"size": 3, "method": "area"}, [1.25, 2.5, 3.75]),
+        (
+            [np.inf, 1, np.nan, 3],
+            {"size": 7, "coordinate_mode": "align_corners"},
+            [np.inf] * 2 + [1] + [np.nan] * 3 + [3],
+        ),
+        ([np.inf, 1, 2], {"size": 3, "method": "cubic"}, [np.inf, 1, 2]),
+    ],
+)
+def test_known_values(x, options, expected, channels, data_format):
+    y = in_format(data_format, nn.resize, np.tile(np.float32(x), (1, channels, 1)), **options)
+    np.testing.assert_array_equal(y[0], [expected] * channels)
+
+
+@both_formats
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "float16", "int64"])
+@pytest.mark.parametrize("channels", [3, 35])
+def test_nearest_keeps_the_dtype(dtype, channels, data_format):
+    x = np.random.default_rng(0).integers(0, 2**62 if dtype == "int64" else 3, (1, channels, 5, 21)).astype(dtype)
+    y = in_format(data_format, nn.resize, x, scale=2, method="nearest")
+    np.testing.assert_array_equal(y, x.repeat(2, 2).repeat(2, 3), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_integer_images_are_interpolated_in_float32(dtype):
+    y = nn.resize(np.array([[255, 254]], dtype), (1, 1), data_format="HW")
+    np.testing.assert_array_equal(y, np.float32([[254.5]]), strict=True)
+
+
+def test_extrapolation_of_integers():
+    options = {"method": "nearest", "coordinate_mode": "crop_and_resize", "roi": [(-1, 1)], "data_format": "W"}
+    assert nn.resize(np.uint8([1, 2]), 3, extrapolation_value=255, **options).tolist() == [255, 1, 2]
+    with pytest.raises(ValueError, match="extrapolation_value"):
+        nn.resize(np.uint8([1, 2]), 3, extrapolation_value=-1, **options)
+
+
+def test_empty_batch_and_plans():
+    assert nn.resize(np.ones((0, 2, 3, 3)), 5).shape == (0, 2, 5, 5)
+    assert nn.resize_backward(np.ones((0, 2, 5, 5)), (0, 2, 3, 3)).shape == (0, 2, 3, 3)
+    x = normal((2, 35, 37, 23))
+    np.testing.assert_array_equal(nn.plan(nn.resize, nn.Input(x.shape), scale=2)(x), nn.resize(x, scale=2))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "exactly one of size and scale"),
+        ({"size": 2, "scale": 2}, "exactly one of size and scale"),
+        ({"size": 0}, "size must be at least 1"),
+        ({"size": 2**40}, "bytes"),
+        ({"scale": 0.1}, "scale"),
+        ({"scale": -1}, "scale"),
+        ({"scale": 1e300}, "scale"),
+        ({"scale": np.nan}, "finite"),
+        ({"scale": (1, 2, 3)}, "one per spatial axis"),
+        ({"size": 2, "method": "unknown"}, "linear, nearest, cubic, area"),
+        ({"size": 2, "roi": [(0, 1)] * 2}, "crop_and_resize"),
+        ({"size": 2, "roi": [0, 1], "coordinate_mode": "crop_and_resize"}, "pair"),
+        ({"size": 2, "method": "area", "coordinate_mode": "crop_and_resize"}, "area"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        nn.resize(np.ones((1, 1, 3, 3)), **options)
+
+
+@pytest.mark.parametrize(("x_shape", "scale"), [((1, 2, 3, 3), None), ((1, 1, 3), None), ((1, 1, 3, 3), 3)])
+def test_gradient_of_another_shape(x_shape, scale):
+    with pytest.raises(ValueError, match="dy has shape"):
+        nn.resize_backward(np.ones((1, 1, 6, 6)), x_shape, scale=scale)
