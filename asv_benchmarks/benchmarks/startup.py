@@ -28,8 +28,10 @@ sequential("resnet18").freeze(x.shape)(x)
 
 
 def process_seconds(script: str, cache: str) -> float:
+    # An installed package has its bytecode, so a checkout must be allowed to keep its own.
+    environment = os.environ | {"NUMBA_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
     start = perf_counter()
-    subprocess.run([sys.executable, "-c", script], env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True)
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
     return perf_counter() - start
 
 

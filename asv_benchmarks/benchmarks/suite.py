@@ -48,15 +48,11 @@ def _dispatched(operation: str, mode: Enum | None, data_format: Enum | None, fil
 
 
 def _keys(convolutions: bool) -> list[Workload]:
-    """One for each key of the dispatch table; in the quick profile, only the default formats."""
-    allowed = (None, nn.DataFormat.NCHW, nn.FilterFormat.OIHW)
-    found = (
-        _dispatched(key.operation, key.mode, key.data_format, key.filter_format)
-        for key in nn.kernels()
-        if (key.operation in CONVOLUTIONS) == convolutions
-        if full_profile() or (key.data_format in allowed and key.filter_format in allowed)
-    )
-    return list(dict.fromkeys(found))
+    """One for each key of the dispatch table; in the quick profile, for each algorithm or other operation."""
+    keys = [key for key in nn.kernels() if (key.operation in CONVOLUTIONS) == convolutions]
+    if not full_profile():
+        keys = {(key.operation, convolutions and key.mode): key for key in keys}.values()
+    return list(dict.fromkeys(_dispatched(key.operation, key.mode, key.data_format, key.filter_format) for key in keys))
 
 
 class _Timed:
