@@ -8,7 +8,19 @@ from tests.activation_references import assert_close, log_softmax, normal, numer
 
 DTYPES = [np.float32, np.float64]
 # Along axis 1: short and long rows, many rows, and columns that are narrow, wide and long.
-SHAPES = [(1, 1), (3, 10), (1300, 3), (5, 77), (2, 5001), (2, 70001), (4, 5, 3), (2, 21, 1100), (1, 3000, 37)]
+SHAPES = [
+    (1, 1),
+    (3, 10),
+    (1300, 3),
+    (5, 77),
+    (2, 5001),
+    (2, 70001),
+    (4, 5, 3),
+    (7, 500, 3),
+    (2, 600, 3),
+    (2, 21, 1100),
+    (1, 3000, 37),
+]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

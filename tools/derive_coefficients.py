@@ -78,6 +78,14 @@ def problems(single):
         (4 if single else 9, 0),
     )
     yield Problem(
+        "exp",
+        "e^r = 1 + r·P(r) for |r| ≤ ½·ln 2, with one term fewer",
+        lambda r: mp.expm1(r) / r,
+        lambda r: abs(r) / mp.exp(r),
+        reduced,
+        (4 if single else 9, 0),
+    )
+    yield Problem(
         "atanh",
         "2·atanh(s) = 2s + s³·P(s²) for |s| ≤ 3 - 2√2",
         lambda z: (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2) / z,

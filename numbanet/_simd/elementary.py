@@ -18,6 +18,7 @@ class _Format(NamedTuple):
     bias: int
     ln2: tuple[float, float]  # the first part is short, so that its product with any exponent is exact
     expm1: tuple[float, ...]
+    exp: tuple[float, ...]
     atanh: tuple[float, ...]
     tail: tuple[float, ...]
     tail_divisor: tuple[float, ...]
@@ -26,8 +27,12 @@ class _Format(NamedTuple):
 _SINGLE_LN2 = 0.693359375, _LN2 - 0.693359375
 _DOUBLE_LN2 = 0.6931471803691238, 1.9082149292705877e-10
 _FORMATS = {
-    4: _Format(np.uint32, 23, 127, _SINGLE_LN2, fits.EXPM1_32, fits.ATANH_32, fits.TAIL_32, fits.TAIL_DIVISOR_32),
-    8: _Format(np.uint64, 52, 1023, _DOUBLE_LN2, fits.EXPM1_64, fits.ATANH_64, fits.TAIL_64, fits.TAIL_DIVISOR_64),
+    4: _Format(
+        np.uint32, 23, 127, _SINGLE_LN2, fits.EXPM1_32, fits.EXP_32, fits.ATANH_32, fits.TAIL_32, fits.TAIL_DIVISOR_32
+    ),
+    8: _Format(
+        np.uint64, 52, 1023, _DOUBLE_LN2, fits.EXPM1_64, fits.EXP_64, fits.ATANH_64, fits.TAIL_64, fits.TAIL_DIVISOR_64
+    ),
 }
 
 
@@ -44,13 +49,15 @@ def _word(number: int, x: Any) -> Any:
     return convert(number, _format(x).bits)
 
 
-def _reduce(x: Any, offset: int) -> tuple[Any, Any]:
-    """Write x as n·ln 2 + r. Returns r, and a word whose low bits are n + offset."""
+def _reduce(x: Any, offset: int, rough: bool = False) -> tuple[Any, Any]:
+    """Write x as n·ln 2 + r. Returns r, and a word whose low bits are n + offset. `rough` rounds ln 2 to x's dtype."""
     form = _format(x)
     rounder = 1.5 * 2**form.mantissa + offset  # floats of this size are whole numbers
     rounded = fma(x, 1 / _LN2, rounder)
     n = rounded - rounder
-    return fma(n, -form.ln2[1], fma(n, -form.ln2[0], x)), _bits(rounded)
+    for part in (_LN2,) if rough else form.ln2:
+        x = fma(n, -part, x)
+    return x, _bits(rounded)
 
 
 def _power_of_two(biased_exponent: Any, x: Any) -> Any:
@@ -67,20 +74,21 @@ def exp(x: Any) -> Any:
 
 
 @traced
-def exp_nonpositive(x: Any) -> Any:
-    """A cheaper `exp`, for x ≤ 0 or NaN."""
+def exp_nonpositive(x: Any, rough: bool = False) -> Any:
+    """A cheaper `exp`, for x ≤ 0 or NaN. `rough` is cheaper still, and errs about as much as rounding x would."""
     form = _format(x)
     # 2^n is raised and the polynomial lowered by as much, so that subnormal results need no further instruction.
     lift = form.mantissa + 2
-    r, exponent = _reduce(maximum(x, -(form.bias + lift) * _LN2), form.bias + lift)
-    return polynomial(r, [term * 2.0**-lift for term in (1, 1, *form.expm1)]) * _power_of_two(exponent, x)
+    r, exponent = _reduce(maximum(x, -(form.bias + lift) * _LN2), form.bias + lift, rough)
+    terms = (1, *form.exp) if rough else (1, 1, *form.expm1)
+    return polynomial(r, [term * 2.0**-lift for term in terms]) * _power_of_two(exponent, x)
 
 
 @traced
 def expm1_nonpositive(x: Any) -> Any:
     """e^x - 1, for x ≤ 0 or NaN."""
     form = _format(x)
-    r, exponent = _reduce(maximum(x, -(form.mantissa + 3) * _LN2), form.bias)
+    r, exponent = _reduce(maximum(x, -(form.mantissa + 3) * _LN2), form.bias, rough=True)  # 2^n damps the error
     scale = _power_of_two(exponent, x)
     return fma(fma(r * r, polynomial(r, form.expm1), r), scale, scale - 1)
 

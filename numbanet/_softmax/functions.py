@@ -13,7 +13,8 @@ from .._core.options import read_axis, read_enum
 from .._core.program import Program
 from .._core.tensors import Tensor
 from . import kernels  # noqa: F401 - enters them in the dispatch table
-from .lines import Lines, add_line_step, lines_along
+from .blocks import Lines
+from .lines import add_line_step, lines_along
 
 
 def read_lines(name: str, shape: tuple[int, ...], axis: Any, mode: Any = None, data_format: Any = "NCHW") -> Lines:
@@ -21,7 +22,7 @@ def read_lines(name: str, shape: tuple[int, ...], axis: Any, mode: Any = None, d
     if mode is None:
         read_enum("data_format", data_format, DataFormat, also=_SPELLINGS)  # unused here, but a slip should show
         axis = read_axis("axis", -1 if axis is None else axis, len(shape))
-        return lines_along(shape, axis, axis + 1)
+        return lines_along(shape, axis)
     if axis is not None:
         raise ValueError(f"axis is {axis!r} and mode is {mode!r}, but a softmax runs over one or by the other")
     mode = read_enum("mode", mode, SoftmaxMode)

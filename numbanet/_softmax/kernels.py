@@ -7,66 +7,70 @@ from .._core.enums import SoftmaxAlg
 from .._runtime.jit import In, Out, kernel
 from .._simd import Pointer, fma, traced
 from .._simd.elementary import exp, exp_nonpositive, log
-from .lines import Block, Lines
+from .blocks import Block, Lines
 
 
 def store_exponentials(block: Block, x: Pointer, y: Pointer) -> Pointer:
     """Write e^(x - max) to y, and return each line's sum."""
     peak = block.maximum(lambda at: at.load(x))
-    return block.sum(lambda at: at.store(y, exp_nonpositive(at.load(x) - at[peak])))
+    return block.sum(lambda at: at.store(y, exp_nonpositive(at.load(x) - at.of(peak), rough=True)), slow=True)
 
 
 def peak_and_log_sum(block: Block, x: Pointer) -> tuple[Pointer, Pointer]:
     """Each line's maximum, and ln Σe^(x - max). They stay apart, since a large maximum would absorb the other."""
     peak = block.maximum(lambda at: at.load(x))
-    return peak, block.derive(log, block.sum(lambda at: exp_nonpositive(at.load(x) - at[peak])))
+    total = block.sum(lambda at: exp_nonpositive(at.load(x) - at.of(peak), rough=True), slow=True)
+    return peak, block.derive(log, total)
 
 
 def _fast(block: Block, x: Pointer, y: Pointer, scale: Any) -> None:
-    total = block.sum(lambda at: at.store(y, exp(at.load(x))))
+    total = block.sum(lambda at: at.store(y, exp(at.load(x))), slow=True)
     for at in block.elements():
-        at.store(y, at.load(y) / at[total])  # the reciprocal of an unshifted sum could overflow
+        at.store(y, at.load(y) / at.of(total))  # the reciprocal of an unshifted sum could overflow
 
 
 def _accurate(block: Block, x: Pointer, y: Pointer, scale: Any) -> None:
     factor = block.derive(lambda total: scale / total, store_exponentials(block, x, y))
     for at in block.elements():
-        at.store(y, at.load(y) * at[factor])
+        at.store(y, at.load(y) * at.of(factor))
 
 
 def _log(block: Block, x: Pointer, y: Pointer, scale: Any) -> None:
     peak, log_sum = peak_and_log_sum(block, x)
     for at in block.elements():
-        at.store(y, at.load(x) - at[peak] - at[log_sum])
+        at.store(y, at.load(x) - at.of(peak) - at.of(log_sum))
 
 
 def _gradient(block: Block, y: Pointer, dy: Pointer, dx: Pointer, scale: Any) -> None:
     mean = block.derive(lambda total: total / scale, block.sum(lambda at: at.load(y) * at.load(dy)))
     for at in block.elements():
-        at.store(dx, at.load(y) * (at.load(dy) - at[mean]))
+        at.store(dx, at.load(y) * (at.load(dy) - at.of(mean)))
 
 
 def _log_gradient(block: Block, y: Pointer, dy: Pointer, dx: Pointer, scale: Any) -> None:
     total = block.sum(lambda at: at.load(dy))
     for at in block.elements():
-        at.store(dx, fma(exp(at.load(y)), -at[total], at.load(dy)))
+        at.store(dx, fma(exp(at.load(y)), -at.of(total), at.load(dy)))
 
 
 @traced
-def on_block(formula: Any, block_type: Any, task: int, lines: Lines, x: Pointer, *arguments: Any) -> None:
-    formula(block_type(task, lines, x), x, *arguments)
+def map_block(formula: Any, block_type: Any, task: int, lines: Lines, inputs: Any, result: Pointer, *rest: Any) -> None:
+    """Run a formula whose result has the shape of its inputs."""
+    block = block_type(task, lines, result)
+    with block.writing(result) as written:
+        formula(block, *map(block.reading, inputs), written, *rest)
 
 
 @kernel
 def softmax_block(task: int, block_type: Any, lines: Lines, x: In, y: Out, formula: Any, scale: Any) -> None:
-    on_block(formula, block_type, task, lines, x, y, scale)
+    map_block(formula, block_type, task, lines, (x,), y, scale)
 
 
 @kernel
 def softmax_gradient_block(
     task: int, block_type: Any, lines: Lines, y: In, dy: In, dx: Out, formula: Any, scale: Any
 ) -> None:
-    on_block(formula, block_type, task, lines, y, dy, dx, scale)
+    map_block(formula, block_type, task, lines, (y, dy), dx, scale)
 
 
 register("softmax", SoftmaxAlg.FAST, softmax_block, _fast)

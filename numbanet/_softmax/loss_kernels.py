@@ -26,8 +26,8 @@ from .._simd import (
     where,
 )
 from .._simd.streams import Place
-from .kernels import on_block, peak_and_log_sum, store_exponentials
-from .lines import Block, Element, Lines
+from .blocks import Block, Element, Lines
+from .kernels import map_block, peak_and_log_sum, store_exponentials
 
 
 class Targets(NamedTuple):
@@ -77,9 +77,10 @@ def label_losses(block: Block, logits: Pointer, targets: Targets, losses: Pointe
 
 def probability_losses(block: Block, logits: Pointer, targets: Targets, losses: Pointer) -> None:
     peak, log_sum = peak_and_log_sum(block, logits)
+    probabilities = block.reading(targets.values)
 
     def term(at: Element) -> Any:
-        probability, surprise = at.load(targets.values), at[log_sum] - (at.load(logits) - at[peak])
+        probability, surprise = at.load(probabilities), at.of(log_sum) - (at.load(logits) - at.of(peak))
         return where((probability == 0) & (surprise == math.inf), 0, probability * surprise)  # a masked class
 
     total = block.sum(term)
@@ -87,11 +88,17 @@ def probability_losses(block: Block, logits: Pointer, targets: Targets, losses: 
         losses[block.first_line + line] = total[line]
 
 
+@traced
+def _reduce_block(formula: Any, block_type: Any, task: int, lines: Lines, logits: Pointer, *rest: Any) -> None:
+    block = block_type(task, lines, logits)
+    formula(block, block.reading(logits), *rest)
+
+
 @kernel
 def loss_block(
     task: int, block_type: Any, lines: Lines, logits: In, targets: Targets, losses: Out, formula: Any
 ) -> None:
-    on_block(formula, block_type, task, lines, logits, targets, losses)
+    _reduce_block(formula, block_type, task, lines, logits, targets, losses)
 
 
 @traced
@@ -114,11 +121,11 @@ def _weights(block: Block, upstream: Upstream) -> Pointer:
     return weight
 
 
-def label_gradients(block: Block, logits: Pointer, targets: Targets, upstream: Upstream, dx: Pointer) -> None:
+def label_gradients(block: Block, logits: Pointer, dx: Pointer, targets: Targets, upstream: Upstream) -> None:
     weight = _weights(block, upstream)
     factor = block.derive(operator.truediv, weight, store_exponentials(block, logits, dx))
     for at in block.elements():
-        at.store(dx, at.load(dx) * at[factor])
+        at.store(dx, at.load(dx) * at.of(factor))
     for line in loop(block.count):
         label = targets.values[block.first_line + line]
         for ignored in either(~_counts(label, targets, block)):
@@ -129,15 +136,16 @@ def label_gradients(block: Block, logits: Pointer, targets: Targets, upstream: U
                 dx[block.index(line, label)] -= weight[line]
 
 
-def probability_gradients(block: Block, logits: Pointer, targets: Targets, upstream: Upstream, dx: Pointer) -> None:
-    weight, mass = _weights(block, upstream), block.sum(lambda at: at.load(targets.values))
+def probability_gradients(block: Block, logits: Pointer, dx: Pointer, targets: Targets, upstream: Upstream) -> None:
+    probabilities = block.reading(targets.values)
+    weight, mass = _weights(block, upstream), block.sum(lambda at: at.load(probabilities))
     factor = block.derive(operator.truediv, mass, store_exponentials(block, logits, dx))
     for at in block.elements():
-        at.store(dx, fma(at.load(dx), at[factor], -at.load(targets.values)) * at[weight])
+        at.store(dx, fma(at.load(dx), at.of(factor), -at.load(probabilities)) * at.of(weight))
 
 
 @kernel
 def loss_gradient_block(
     task: int, block_type: Any, lines: Lines, logits: In, targets: Targets, upstream: Upstream, dx: Out, formula: Any
 ) -> None:
-    on_block(formula, block_type, task, lines, logits, targets, upstream, dx)
+    map_block(formula, block_type, task, lines, (logits,), dx, targets, upstream)

@@ -12,7 +12,8 @@ from .._core.options import read_axis, read_enum, read_integer
 from .._core.program import Program
 from .._core.tensors import Tensor
 from . import loss_kernels as kernels
-from .lines import Lines, add_line_step, lines_along
+from .blocks import Lines
+from .lines import add_line_step, lines_along
 from .loss_kernels import Targets, Upstream
 
 for _reduction in (Reduction.REDUCTION_SUM, Reduction.MEAN, Reduction.NONE):
@@ -52,7 +53,7 @@ def _read_loss(logits: Tensor, labels: Tensor, axis: Any, reduction: Any, ignore
     if reduction is Reduction.UPDATE:
         raise ValueError("reduction cannot be UPDATE for a loss; it must be one of sum, mean, none")
     axis = read_axis("axis", axis, logits.ndim)
-    shape, lines = logits.shape[:axis] + logits.shape[axis + 1 :], lines_along(logits.shape, axis, axis + 1)
+    shape, lines = logits.shape[:axis] + logits.shape[axis + 1 :], lines_along(logits.shape, axis)
     logits, dtype = as_float("logits", logits)
     if labels.shape == shape:
         targets, count = _checked_labels(labels, lines.length, ignore_index)
