@@ -1,6 +1,6 @@
 """Convolution, pooling, softmax, activations and tensor operations for the CPU, on NumPy arrays."""
 
-from . import _njit
+from . import _njit, layers
 from ._activations.functions import (
     activation,
     activation_backward,
@@ -64,3 +64,11 @@ for _name in __all__:
     globals()[_name].__module__ = __name__
 
 _njit.define_functions(globals())
+
+
+def __getattr__(name: str) -> object:
+    if name == "onnx":  # imported on first use, because the onnx package is optional and slow to import
+        from importlib import import_module
+
+        return import_module(".onnx", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

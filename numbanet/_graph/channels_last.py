@@ -1,0 +1,145 @@
+"""Rebuilds a graph so that tensors stay channels-last from the first convolution to the last.
+
+A convolution moves to channels-last, and so does whatever reads its result and can work in either layout. A tensor is
+permuted only where somebody needs it in the layout that it was not made in.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core.layouts import read_layout
+from .._core.options import is_sequence
+from .fusion import is_elementwise_activation
+from .symbols import Node, Symbol, append, as_tuple, nodes_behind, substitute
+
+_CONVOLUTIONS = ("conv", "conv_transpose")
+_WITH_FORMAT = (*_CONVOLUTIONS, "pool", "max_pool", "avg_pool", "global_pool", "lrn", "batch_norm", "resize")
+_ELEMENTWISE = ("add", "multiply", "subtract", "divide", "eltwise", "exp", "log", "cast")
+_ALONG_AXES = ("activation", "concat", "softmax", "log_softmax", "reduce", "gather")
+_PER_AXIS = {"pad": "widths", "strided_slice": "slices"}
+
+
+def keep_channels_last(outputs: Sequence[Symbol]) -> Sequence[Symbol]:
+    nodes = nodes_behind(outputs)
+    if sum(node.operation in _CONVOLUTIONS for node in nodes) < 2:
+        return outputs  # a lone convolution reads and writes either layout, for less than two permutations cost
+    rebuilt = _Rebuilt()
+    for node in nodes:
+        rebuilt.add(node)
+    return [rebuilt.plain(symbol) for symbol in outputs]
+
+
+def _order(ndim: int) -> list[int]:
+    """The original axes in their channels-last order."""
+    return [0, *range(2, ndim), 1]
+
+
+def _permuted(x: Symbol, axes: Sequence[int]) -> Symbol:
+    moved = [axis for axis in axes if x.shape[axis] != 1]
+    if moved == sorted(moved):
+        return x.reshape([x.shape[axis] for axis in axes])
+    return append("permute", {"x": x, "axes": tuple(axes)})
+
+
+class _Rebuilt:
+    """The new graph's symbol for each symbol of the old one, in one layout or both."""
+
+    def __init__(self) -> None:
+        self._plain: dict[Symbol, Symbol] = {}
+        self._last: dict[Symbol, Symbol] = {}
+        self._made_last: set[Symbol] = set()
+
+    def plain(self, x: Symbol) -> Symbol:
+        if x.node is not None and x not in self._plain:
+            self._plain[x] = _permuted(self._last[x], np.argsort(_order(x.ndim)).tolist())
+        return self._plain.get(x, x)
+
+    def last(self, x: Any, ndim: int) -> Any:
+        """An operand that broadcasts to `ndim` axes, with its channels last."""
+        if not isinstance(x, Symbol):
+            return x if np.ndim(x) == 0 else np.array(x, ndmin=ndim).transpose(_order(ndim)).copy()
+        if x.ndim < ndim:
+            return _permuted(self.plain(x).reshape((1,) * (ndim - x.ndim) + x.shape), _order(ndim))
+        if x not in self._last:
+            self._last[x] = _permuted(self.plain(x), _order(ndim))
+        return self._last[x]
+
+    def add(self, node: Node) -> None:
+        result = node.results[0]
+        if node.operation == "permute" and (x := node.arguments["x"]) in self._made_last:
+            axes = range(x.ndim)[::-1] if node.arguments["axes"] is None else node.arguments["axes"]
+            self._plain[result] = _permuted(self._last[x], [_order(x.ndim).index(axis % x.ndim) for axis in axes])
+        elif (shuffled := self._channel_shuffle(node)) is not None:
+            self._last[result] = shuffled
+            self._made_last.add(result)
+        elif changes := self._in_channels_last(node):
+            results = as_tuple(append(node.operation, substitute(node.arguments, self.plain) | changes))
+            if result.ndim < max(source.ndim for source in node.sources):
+                self._plain[result] = results[0]
+            else:
+                self._last.update(zip(node.results, results))
+                self._made_last.update(node.results)
+        else:
+            results = as_tuple(append(node.operation, substitute(node.arguments, self.plain)))
+            self._plain.update(zip(node.results, results))
+
+    def _in_channels_last(self, node: Node) -> dict[str, Any] | None:
+        """The arguments that change if the node is to work channels-last; None if it should not."""
+        operation, arguments = node.operation, node.arguments
+        ndim = max(array.ndim for array in [*node.sources, *node.results])
+        operands = {name: arguments.get(name) for name in ("x", "a", "b", "arrays", "residual")}
+        symbols = [source for source in node.sources if source in self._made_last and source.ndim == ndim]
+        if operation in _WITH_FORMAT:
+            x = arguments["x"]
+            if not isinstance(x, Symbol) or (operation not in _CONVOLUTIONS and x not in symbols):
+                return None
+            layout = read_layout("x", x.shape, arguments["data_format"])
+            options = {"data_format": "channels_last"} if layout.has_batch and not layout.channels_last else None
+        else:
+            options = _moved_options(node, ndim) if symbols else None
+        if options is None:
+            return None
+        for name, operand in operands.items():
+            if name == "arrays" and operand is not None:
+                options[name] = [self.last(item, ndim) for item in operand]  # type: ignore[assignment]
+            elif operand is not None:
+                options[name] = self.last(operand, ndim)
+        return options
+
+    def _channel_shuffle(self, node: Node) -> Symbol | None:
+        """Splitting the channels in two axes, swapping those and joining them again can be done in each pixel."""
+        chain = [node.results[0]]
+        for operation in ("reshape", "permute", "reshape"):
+            step = chain[-1].node
+            if step is None or step.operation != operation:
+                return None
+            chain.append(step.arguments["x"])
+        y, swapped, split, x = chain
+        assert swapped.node is not None
+        swaps = np.array_equal(swapped.node.arguments["axes"], [0, 2, 1, *range(3, split.ndim)])
+        splits = split.shape[:1] + split.shape[3:] == x.shape[:1] + x.shape[2:]
+        if not (x in self._made_last and x.size and y.shape == x.shape and swaps and splits):
+            return None
+        return _permuted(self._last[x].reshape(-1, *split.shape[1:3]), (0, 2, 1)).reshape(self._last[x].shape)
+
+
+def _moved_options(node: Node, ndim: int) -> dict[str, Any] | None:
+    """The options that name axes, for channels-last operands; None if the operation cannot be moved."""
+    operation, arguments, order = node.operation, node.arguments, _order(ndim)
+    if operation in _ELEMENTWISE or is_elementwise_activation(node):
+        return {}
+    if operation in _PER_AXIS:
+        entries = arguments[_PER_AXIS[operation]]
+        spelled_out = is_sequence(entries) and len(entries) == ndim
+        return {_PER_AXIS[operation]: [entries[axis] for axis in order]} if spelled_out else None
+    if operation not in _ALONG_AXES or arguments["axis"] is None:
+        return None
+    if operation == "gather" and (np.ndim(arguments["indices"]) != 1 or not isinstance(arguments["x"], Symbol)):
+        return None
+    axes = [order.index(axis % ndim) for axis in np.ravel(arguments["axis"])]
+    kept = [axis for position, axis in enumerate(order) if position not in axes]
+    if node.results[0].ndim < ndim and kept != sorted(kept):
+        return None
+    return {"axis": tuple(axes) if is_sequence(arguments["axis"]) else axes[0]}

@@ -1,0 +1,150 @@
+"""Layers made of layers."""
+
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import numbanet as nn
+
+from .._core.arrays import FLOAT32
+from .._graph import Symbol
+from ._base import Layer, Shape
+from ._functions import layout_of
+
+_MERGES = ("add", "multiply", "concat", None)
+
+
+class _Container(Layer):
+    def __init__(self, layers: tuple[Layer, ...], data_format: Any) -> None:
+        for layer in layers:
+            if not isinstance(layer, Layer):
+                raise TypeError(f"{type(self).__name__} takes layers, each as an argument of its own, not {layer!r}")
+        self.layers, self.data_format = layers, data_format
+        seen = set()
+        for layer in self._descendants():
+            if id(layer) in seen:
+                raise ValueError(
+                    f"one {type(layer).__name__} appears twice in the network, but a layer keeps the shape and the "
+                    "training input of one place: make one for each"
+                )
+            seen.add(id(layer))
+        if data_format is not None:
+            for layer in layers:
+                layer._inherit(data_format)
+
+    def _descendants(self) -> Iterator[Layer]:
+        for layer in self.layers:
+            yield layer
+            if isinstance(layer, _Container):
+                yield from layer._descendants()
+
+    @property
+    def params(self) -> list[np.ndarray]:  # type: ignore[override]
+        return [array for layer in self.layers for array in layer.params]
+
+    @property
+    def state(self) -> list[np.ndarray]:  # type: ignore[override]
+        return [array for layer in self.layers for array in layer.state]
+
+    def _set_up_layer(self, index: int, sample_shape: Shape) -> Shape:
+        try:
+            return self.layers[index].setup(sample_shape)
+        except (TypeError, ValueError) as error:
+            error.add_note(f"in layer {index} of a {type(self).__name__}, a {type(self.layers[index]).__name__}")
+            raise
+
+    def _described(self, *options: str) -> str:
+        lines = "".join(f"{line},\n" for line in [*map(repr, self.layers), *options])
+        return f"{type(self).__name__}(\n{textwrap.indent(lines, '    ')})" if lines else f"{type(self).__name__}()"
+
+
+class Sequential(_Container):
+    """Layers one after another; with none, the identity. Those that name no `data_format` inherit this one's."""
+
+    def __init__(self, *layers: Layer, data_format: Any = None) -> None:
+        super().__init__(layers, data_format)
+
+    def setup(self, sample_shape: Any) -> Shape:
+        for index in range(len(self.layers)):
+            sample_shape = self._set_up_layer(index, sample_shape)
+        return sample_shape
+
+    def forward(self, x: Any, training: bool = False) -> Any:
+        for layer in self.layers:
+            x = layer._advance(x, training)
+        return x
+
+    def backward(self, dy: Any) -> tuple[Any, list[np.ndarray]]:
+        gradients: list[np.ndarray] = []
+        for layer in reversed(self.layers):
+            dy, gradients[:0] = layer._retreat(dy)
+        return dy, gradients
+
+    def __repr__(self) -> str:
+        return self._described()
+
+
+class Parallel(_Container):
+    """Gives one input to every branch, and merges the results by "add", "multiply", "concat" or None (a tuple)."""
+
+    def __init__(self, *branches: Layer, merge: str | None = "add", data_format: Any = None) -> None:
+        self.merge = merge.lower() if isinstance(merge, str) else merge
+        if self.merge not in _MERGES:
+            raise ValueError(f"merge must be one of {', '.join(map(repr, _MERGES))}, not {merge!r}")
+        if not branches:
+            raise ValueError("Parallel needs at least one branch")
+        super().__init__(branches, data_format)
+
+    def setup(self, sample_shape: Any) -> Shape:
+        shapes = tuple(self._set_up_layer(index, sample_shape) for index in range(len(self.layers)))
+        if self.merge is None:
+            return shapes
+        if any(isinstance(size, tuple) for shape in shapes for size in shape):
+            raise TypeError(f"a branch gives a tuple, which merge={self.merge!r} cannot merge")
+        return self._merged([Symbol((1, *shape), FLOAT32) for shape in shapes]).shape[1:]
+
+    def forward(self, x: Any, training: bool = False) -> Any:
+        results = [branch._advance(x, training) for branch in self.layers]
+        y = tuple(results) if self.merge is None else self._merged(results)
+        if training:
+            self._results = results
+        return y
+
+    def backward(self, dy: Any) -> tuple[Any, list[np.ndarray]]:
+        passes = [branch._retreat(share) for branch, share in zip(self.layers, self._shares(dy))]
+        return _total([dx for dx, _ in passes]), [gradient for _, gradients in passes for gradient in gradients]
+
+    def _channel_axis(self, y: Any) -> int:
+        return y.ndim - 1 if y.ndim > 2 and layout_of(y, self.data_format).channels_last else 1
+
+    def _merged(self, results: list[Any]) -> Any:
+        if len({result.ndim for result in results}) > 1:  # broadcasting would pair the batch with another axis
+            shapes = " and ".join(str(result.shape[1:]) for result in results)
+            raise ValueError(f"the branches give samples of shapes {shapes}, which need the same number of axes")
+        if self.merge == "concat":
+            return nn.concat(results, self._channel_axis(results[0]))
+        return nn.eltwise(results, "sum" if self.merge == "add" else "prod")
+
+    def _shares(self, dy: Any) -> list[np.ndarray]:
+        """The gradient of each branch's result."""
+        results = self._results
+        if self.merge is None:
+            return dy
+        if self.merge == "concat":
+            axis = self._channel_axis(dy)
+            return np.split(dy, np.cumsum([result.shape[axis] for result in results[:-1]], dtype=int), axis)
+        shares = []
+        for index, result in enumerate(results):
+            share = dy if self.merge == "add" else nn.eltwise([dy, *results[:index], *results[index + 1 :]], "prod")
+            broadcast = tuple(axis for axis in range(dy.ndim) if result.shape[axis] != dy.shape[axis])
+            shares.append(nn.reduce(share, "sum", broadcast, keepdims=True) if broadcast else share)
+        return shares
+
+    def __repr__(self) -> str:
+        return self._described(f"merge={self.merge!r}")
+
+
+def _total(gradients: list[Any]) -> Any:
+    return tuple(map(_total, zip(*gradients))) if isinstance(gradients[0], tuple) else nn.eltwise(gradients, "sum")
