@@ -1,0 +1,168 @@
+"""A loaded model: it checks its inputs, and keeps a program for each of the last few sets of shapes."""
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.arrays import clean
+from .._core.executable import Executable
+from .._core.program import Program
+from .._graph import Symbol, optimised, run_frozen
+from .._graph.symbols import as_tuple, nodes_behind
+from . import _arithmetic, _glue, _resize, _windows  # noqa: F401  (they fill the table)
+from ._operators import OPERATORS, NeedsValues
+from ._reading import Call, Network, Port, read_network, read_proto
+
+_KEPT_PROGRAMS = 16
+_SMALL_INPUT = 1024  # bytes; the values of an input up to this size may be part of a program's key
+
+
+@functools.cache
+def _parameters(translation: Callable[..., Any]) -> set[str]:
+    return set(inspect.signature(translation).parameters)
+
+
+def _translate(call: Call, opset: int, values: dict[str, Any]) -> None:
+    translation = OPERATORS[call.operator]
+    context = {"opset": opset, "outputs": len(call.outputs)}
+    context = {name: value for name, value in context.items() if name in _parameters(translation)}
+    try:
+        with np.errstate(all="ignore"):
+            results = translation(
+                *[values[name] if name else None for name in call.inputs], **call.attributes, **context
+            )
+    except (TypeError, ValueError, IndexError, ZeroDivisionError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"in the {call.operator} node {call.name or call.outputs[0]!r}: {error}") from error
+    for name, result in zip(call.outputs, as_tuple(results)):
+        values[name] = result if isinstance(result, Symbol) else np.asarray(result)
+
+
+def _trace(network: Network, inputs: dict[str, Any]) -> list[Any]:
+    """The outputs: symbols where they depend on one, and arrays elsewhere."""
+    values = network.constants | inputs
+    for call in network.calls:
+        _translate(call, network.opset, values)
+    return [values[name] for name in network.outputs]
+
+
+class _Prepared(NamedTuple):
+    executable: Executable | None
+    inputs: list[str]  # those that it reads
+    constants: list[np.ndarray | None]  # for each output; None where the executable computes it
+
+    def run(self, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
+        results = iter(as_tuple(self.executable.run([arrays[name] for name in self.inputs])) if self.executable else ())
+        return [next(results) if constant is None else np.array(constant, order="C") for constant in self.constants]
+
+
+def _prepare(symbols: dict[str, Symbol], outputs: list[Any]) -> _Prepared:
+    constants = [None if isinstance(output, Symbol) else output for output in outputs]
+    if not (varying := [output for output in outputs if isinstance(output, Symbol)]):
+        return _Prepared(None, [], constants)
+    description, program = optimised(list(symbols.values()), varying), Program()
+    results: Any = run_frozen(description, *[program.input(x.shape, x.dtype) for x in symbols.values()])
+    return _Prepared(Executable(program, results), list(symbols), constants)
+
+
+def _read_input(port: Port, value: Any) -> np.ndarray:
+    # Lists and Python numbers have no dtype of their own.
+    name, is_typed = f"input {port.name!r}", hasattr(value, "dtype") or hasattr(value, "__dlpack__")
+    array = clean(name, value)
+    if not is_typed and np.can_cast(array.dtype, port.dtype, "same_kind"):
+        array = array.astype(port.dtype)
+    if array.dtype != port.dtype:
+        raise TypeError(f"{name} has dtype {array.dtype}, but the model takes {port.dtype}")
+    if port.shape is not None:
+        shown = f"[{', '.join('?' if size is None else str(size) for size in port.shape)}]"
+        if array.ndim != len(port.shape):
+            raise ValueError(f"{name} has shape {array.shape}, but the model takes rank {len(port.shape)}: {shown}")
+        if any(type(size) is int and size != found for size, found in zip(port.shape, array.shape)):
+            raise ValueError(f"{name} has shape {array.shape}, but the model takes {shown}")
+    return array
+
+
+class Model:
+    """An ONNX model, from `load`. Call it with arrays, by position or by input name; it returns a list of outputs.
+
+    It is safe to call from several threads at once.
+    """
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._ports = {port.name: port for port in network.inputs}
+        self._required = [name for name in self._ports if name not in network.constants]
+        self._deciding: frozenset[str] = frozenset()  # inputs whose values decide shapes or options
+        self._programs: dict[tuple[Any, ...], _Prepared] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def input_names(self) -> list[str]:
+        """The inputs that a call must give, in order."""
+        return list(self._required)
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self._network.outputs)
+
+    def __call__(self, /, *arrays: Any, **named: Any) -> list[np.ndarray]:
+        inputs = self._read_inputs(arrays, named)
+        prepared = self._programs.get(self._key(inputs))
+        if prepared is None:
+            with self._lock:
+                prepared = self._programs.get(self._key(inputs)) or self._build(inputs)
+        return prepared.run(inputs)
+
+    def __repr__(self) -> str:
+        inputs = [self._ports[name] for name in self._required]
+        shown = ", ".join(f"{name}: {dtype}{'' if shape is None else list(shape)}" for name, dtype, shape in inputs)
+        return f"<ONNX model {shown} -> {', '.join(self._network.outputs)}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("an ONNX model is not pickled: send its file or its ModelProto, and load that")
+
+    def _read_inputs(self, arrays: tuple[Any, ...], named: dict[str, Any]) -> dict[str, np.ndarray]:
+        given, takes = dict(zip(self._required, arrays)), f"the model's inputs are {self._required}"
+        if len(arrays) > len(given):
+            raise TypeError(f"{len(arrays)} arrays were given, but {takes}")
+        for name in named:
+            if name in given or name not in self._ports:
+                raise TypeError(
+                    f"input {name!r} was given twice" if name in given else f"{name!r} is no input: {takes}"
+                )
+        given |= named
+        if missing := [name for name in self._required if name not in given]:
+            raise TypeError(f"input {missing[0]!r} is missing: {takes}")
+        return {name: _read_input(self._ports[name], value) for name, value in given.items()}
+
+    def _key(self, inputs: dict[str, np.ndarray]) -> tuple[Any, ...]:
+        deciding = self._deciding
+        return tuple((name, x.shape, x.tobytes() if name in deciding else None) for name, x in inputs.items())
+
+    def _build(self, inputs: dict[str, np.ndarray]) -> _Prepared:
+        while True:
+            symbols = {name: Symbol(x.shape, x.dtype) for name, x in inputs.items() if name not in self._deciding}
+            values = {name: x.copy() for name, x in inputs.items() if name in self._deciding}
+            try:
+                prepared = _prepare(symbols, _trace(self._network, symbols | values))
+                break
+            except NeedsValues as need:
+                behind = {need.symbol, *[source for node in nodes_behind([need.symbol]) for source in node.sources]}
+                self._deciding |= {name for name, symbol in symbols.items() if symbol in behind}
+        if all(x.nbytes <= _SMALL_INPUT for x in values.values()):  # larger ones will hardly come again
+            if len(self._programs) >= _KEPT_PROGRAMS:
+                del self._programs[next(iter(self._programs))]
+            self._programs[self._key(inputs)] = prepared
+        return prepared
+
+
+def load(path_or_model: Any) -> Model:
+    """Load an ONNX model from a path, an `onnx.ModelProto`, bytes or an open file.
+
+    One that is damaged, lacks its external data or uses unsupported operators is refused with a `ValueError`.
+    """
+    return Model(read_network(read_proto(path_or_model)))
