@@ -23,13 +23,18 @@ from .promotion import common_dtype, read_arrays, settle_scalars
 _MOST_INPUTS = 4
 
 
+def _keeping_nan(result: Vector, b: Vector) -> Vector:
+    # Choosing `b` instead of a constant would let LLVM turn a running maximum into a masked store, slow on AMD.
+    return where(isnan(b), np.nan, result) if b.dtype.kind == "f" else result
+
+
 def larger(a: Vector, b: Vector) -> Vector:
     """The maximum, which is NaN if either is."""
-    return where(isnan(b), b, maximum(a, b))
+    return _keeping_nan(maximum(a, b), b)
 
 
 def smaller(a: Vector, b: Vector) -> Vector:
-    return where(isnan(b), b, minimum(a, b))
+    return _keeping_nan(minimum(a, b), b)
 
 
 def total(*values: Vector) -> Vector:

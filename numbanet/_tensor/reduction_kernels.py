@@ -7,6 +7,7 @@ from .._runtime.jit import In, Out, kernel
 from .._simd import (
     Pointer,
     Variable,
+    cases,
     convert,
     fold_lanes,
     lanes,
@@ -60,9 +61,8 @@ def _identities(extent: Extent, width: int) -> Any:
 
 
 def _combined(fold: Fold, values: list[Any]) -> Any:
-    while len(values) > 1:
-        values = [fold.combine(a, b) for a, b in zip(values[::2], values[1::2])]
-    return values[0]
+    half = len(values) // 2
+    return fold.combine(_combined(fold, values[:half]), _combined(fold, values[half:])) if half else values[0]
 
 
 def _finish(totals: Pointer, shifts: Pointer | None, y: Pointer, count: Any, extent: Extent, fold: Fold) -> None:
@@ -108,6 +108,15 @@ def fold_rows(task: int, x: In, shifts: Any, y: Out, grid: Grid, extent: Extent,
     _fold_rows(task, x, shifts, y, grid, extent, fold)
 
 
+def _stacked(x: Pointer, shifts: Any, i: Any, live: Any, rows: int, stride: Any, extent: Extent, fold: Fold) -> Any:
+    """The total of the vectors at column `i` of a few rows."""
+    width = _width(x, extent)
+    shift = None if shifts is None else load(shifts + i, live, 0, width)
+    values = [load(x + (row * stride + i), live, 0, width) for row in range(rows)]
+    terms = [fold.term(value, shift, extent.identity.dtype) for value in values]
+    return _combined(fold, terms or [_identities(extent, width)])
+
+
 @traced
 def _fold_columns(task: Any, x: Pointer, shifts: Any, y: Pointer, grid: Grid, extent: Extent, fold: Fold) -> None:
     width, inner = _width(x, extent), grid.columns
@@ -117,16 +126,13 @@ def _fold_columns(task: Any, x: Pointer, shifts: Any, y: Pointer, grid: Grid, ex
         count = minimum(extent.length - start, extent.piece)
         source = x + ((block.plane * extent.length + start) * inner + block.first_column)
         column_shifts = None if shifts is None else shifts + (block.plane * inner + block.first_column)
-        for i in loop(0, block.columns, width):
-            store(totals + i, _identities(extent, width))
-        whole = count - count % _UNROLL
-        for begin, end, rows in ((0, whole, _UNROLL), (whole, count, 1)):
-            for row in loop(begin, end, rows):
-                for i, live in spans(block.columns, width):
-                    shift = None if column_shifts is None else load(column_shifts + i, live, 0, width)
-                    values = [load(source + ((row + k) * inner + i), live, 0, width) for k in range(rows)]
-                    terms = _combined(fold, [fold.term(value, shift, totals.dtype) for value in values])
-                    store(totals + i, fold.combine(take(totals + i, width), terms))
+        for rows in cases(count % _UNROLL, range(_UNROLL)):
+            for i, live in spans(block.columns, width):
+                store(totals + i, _stacked(source, column_shifts, i, live, rows, inner, extent, fold))
+        for row in loop(count % _UNROLL, count, _UNROLL):
+            for i, live in spans(block.columns, width):
+                more = _stacked(source + row * inner, column_shifts, i, live, _UNROLL, inner, extent, fold)
+                store(totals + i, fold.combine(take(totals + i, width), more))
         target = y + ((block.plane * grid.rows + block.first_row) * inner + block.first_column)
         _finish(totals, column_shifts, target, block.columns, extent, fold)
 
