@@ -27,6 +27,13 @@ def test_permute_tails_of_tiles(dtype):
         assert_same(nn.permute(x, (0, -1, 1)), x.transpose(0, 2, 1))
 
 
+@pytest.mark.parametrize("shape", [(3, 4097), (8195, 2), (7, 1024), (512, 67), (1024, 512)])
+def test_permute_across_tasks_and_clashing_strides(shape):
+    x = sample((2, *shape))
+    assert_same(nn.permute(x, (0, 2, 1)), x.transpose(0, 2, 1))
+    assert_same(nn.permute(x), x.T)
+
+
 @pytest.mark.parametrize("axes", [(0, 0), (0,), (0, 2), (0, 1, 2), "ab", (0.0, 1.0)])
 def test_permute_refuses_bad_axes(axes):
     with pytest.raises((TypeError, ValueError), match="axes"):

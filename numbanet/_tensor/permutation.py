@@ -12,12 +12,27 @@ from .._core.options import is_integer, is_sequence, read_axis
 from .._core.program import Program
 from .._core.tensors import Tensor
 from .._runtime.jit import In, Out, kernel
-from .._simd import Pointer, Vector, lanes, loop, minimum, prefetch, shuffle, store, traced, transpose
+from .._simd import Pointer, Vector, lanes, loop, minimum, shuffle, store, traced, transpose
 from .maps import as_words, move
-from .walks import Loop, Walk, blocks, corners, fitting_width, loops_over, merged, overlapping, plan_walk, strides_of, take
+from .walks import (
+    Loop,
+    Walk,
+    blocks,
+    corners,
+    fitting_width,
+    loops_over,
+    merged,
+    overlapping,
+    plan_walk,
+    strides_of,
+    take,
+)
 
 _LARGEST_TILE = 16  # vectors that stay in registers
 _BLOCK_COLUMNS = 64
+_STAGE_STRIDE = _BLOCK_COLUMNS + 16
+# Rows this many bytes apart share a few cache sets, and evict each other before a second tile can use them.
+_CLASHING_STRIDE = 2048
 _MOST_WOVEN = 4  # each count of channels is a compiled variant
 _WOVEN_PIXELS = 4096
 
@@ -29,26 +44,35 @@ class Weave:
     interleave: bool  # from planes to pixels, or else back
 
 
+def _transpose_tile(x: Pointer, x_stride: Any, y: Pointer, y_stride: Any, row: Any, column: Any, side: int) -> None:
+    tile = [take(x + ((column + i) * x_stride + row), side) for i in range(side)]
+    for i, vector in enumerate(transpose(tile)):
+        store(y + ((row + i) * y_stride + column), vector)
+
+
 @traced
-def _transpose_blocks(task: Any, x: Pointer, y: Pointer, walk: Walk) -> None:
+def _transpose_blocks(task: Any, x: Pointer, y: Pointer, walk: Walk, stage: Pointer | None) -> None:
     x_stride, y_stride = walk.column_strides[0], walk.row_strides[1]
     for block in blocks(walk.grid, task):
         source, target = corners(walk, block, (x, y))
         for side in fitting_width(minimum(block.rows, block.columns), min(lanes(x), _LARGEST_TILE)):
-            for row in overlapping(block.rows, side):
+            if stage is None:
+                for row in overlapping(block.rows, side):
+                    for column in overlapping(block.columns, side):
+                        _transpose_tile(source, x_stride, target, y_stride, row, column, side)
+                continue
+            for column in overlapping(block.columns, side):
+                for row in overlapping(block.rows, side):
+                    _transpose_tile(source, x_stride, stage, _STAGE_STRIDE, row, column, side)
+            for row in loop(block.rows):
                 for column in overlapping(block.columns, side):
-                    tile = [take(source + (column + i) * x_stride + row, side) for i in range(side)]
-                    for i in range(side):
-                        prefetch(source + (column + i) * x_stride + row + 2 * side)
-                        prefetch(target + (row + side + i) * y_stride + column)
-                    for i, vector in enumerate(transpose(tile)):
-                        store(target + (row + i) * y_stride + column, vector)
+                    store(target + (row * y_stride + column), take(stage + (row * _STAGE_STRIDE + column), side))
 
 
 @kernel
-def transpose_tiles(task: int, x: In, y: Out, walk: Walk) -> None:
-    """The walk's rows are contiguous in `x`, and its columns in `y`."""
-    _transpose_blocks(task, x, y, walk)
+def transpose_tiles(task: int, x: In, y: Out, walk: Walk, stage: Any) -> None:
+    """The walk's rows are contiguous in `x`, and its columns in `y`. Through `stage`, both are passed in order."""
+    _transpose_blocks(task, x, y, walk, stage)
 
 
 def _regrouped(vectors: list[Vector], picks: Sequence[int]) -> Vector:
@@ -66,10 +90,10 @@ def _weave_blocks(task: Any, x: Pointer, y: Pointer, walk: Walk, weave: Weave) -
     width, count = weave.width, weave.channels
     for block in blocks(walk.grid, task):
         source, target = corners(walk, block, (x, y))
-        for pixel in loop(0, block.rows if weave.interleave else block.columns, width):
-            first = block.first_row if weave.interleave else block.first_column
-            pixels = walk.grid.rows if weave.interleave else walk.grid.columns
-            pixel = minimum(pixel, pixels - first - width)
+        first, pixels = (block.first_row, block.rows) if weave.interleave else (block.first_column, block.columns)
+        last = (walk.grid.rows if weave.interleave else walk.grid.columns) - first - width
+        for start in loop(0, pixels, width):
+            pixel = minimum(start, last)  # may step back into another task's pixels, and write the same values there
             if weave.interleave:
                 planes = [take(source + (c * walk.column_strides[0] + pixel), width) for c in range(count)]
                 for k in range(count):
@@ -115,7 +139,10 @@ def permuted(x: Tensor, axes: list[int]) -> Tensor:
         x.program.step(weave_channels, walk.grid.tasks, *words, walk, weave, cycles=x.nbytes / 16)
     else:
         walk = plan_walk(x.program, [*outer, columns], widest=_BLOCK_COLUMNS)
-        x.program.step(lookup("permute").kernel, walk.grid.tasks, *words, walk, cycles=x.size / 3)
+        strides = walk.column_strides[0], walk.row_strides[1]
+        clashing = any(stride * x.dtype.itemsize % _CLASHING_STRIDE == 0 for stride in strides)
+        stage = x.program.scratch((walk.grid.task_rows, _STAGE_STRIDE), words[0].dtype) if clashing else None
+        x.program.step(lookup("permute").kernel, walk.grid.tasks, *words, walk, stage, cycles=x.size / 3)
     return y
 
 

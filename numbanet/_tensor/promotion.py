@@ -46,7 +46,9 @@ def settle_scalars(operands: Sequence[Any]) -> Sequence[Any]:
         for x in operands
     ]
     scalars = [x for x in operands if type(x) in _WEAK]
-    dtype = common_dtype([np.dtype(bool), *[x.dtype for x in operands if isinstance(x, np.ndarray | Tensor | Recorder)]])
+    dtype = common_dtype(
+        [np.dtype(bool), *[x.dtype for x in operands if isinstance(x, np.ndarray | Tensor | Recorder)]]
+    )
     if not is_half(dtype):
         dtype = np.result_type(dtype, *[type(scalar)(0) for scalar in scalars])
     try:
