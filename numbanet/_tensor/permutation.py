@@ -139,8 +139,8 @@ def permuted(x: Tensor, axes: list[int]) -> Tensor:
         x.program.step(weave_channels, walk.grid.tasks, *words, walk, weave, cycles=x.nbytes / 16)
     else:
         walk = plan_walk(x.program, [*outer, columns], widest=_BLOCK_COLUMNS)
-        strides = walk.column_strides[0], walk.row_strides[1]
-        clashing = any(stride * x.dtype.itemsize % _CLASHING_STRIDE == 0 for stride in strides)
+        apart = walk.column_strides[0], walk.row_strides[1]
+        clashing = any(stride * x.dtype.itemsize % _CLASHING_STRIDE == 0 for stride in apart)
         stage = x.program.scratch((walk.grid.task_rows, _STAGE_STRIDE), words[0].dtype) if clashing else None
         x.program.step(lookup("permute").kernel, walk.grid.tasks, *words, walk, stage, cycles=x.size / 3)
     return y
