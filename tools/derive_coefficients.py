@@ -86,6 +86,14 @@ def problems(single):
         (4 if single else 9, 0),
     )
     yield Problem(
+        "coth",
+        "r·coth(r/2) = 2 + r²·P(r²) for |r| ≤ ½·ln 2",
+        lambda z: (mp.sqrt(z) * mp.coth(mp.sqrt(z) / 2) - 2) / z,
+        lambda z: z / 2,
+        chebyshev_grid(mp.mpf("1e-6"), reduced[-1] ** 2),
+        (1 if single else 4, 0),
+    )
+    yield Problem(
         "atanh",
         "2·atanh(s) = 2s + s³·P(s²) for |s| ≤ 3 - 2√2",
         lambda z: (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2) / z,

@@ -89,13 +89,12 @@ def absolute_gradient(x: Vector, dy: Vector, *_: Any) -> Vector:
 
 
 def sigmoid(x: Vector, *_: Any) -> Vector:
-    decay = exp_nonpositive(-abs(x))
-    return where(x > 0, 1, decay) / (1 + decay)
+    return elementary.sigmoid(x)
 
 
-def sigmoid_gradient(x: Vector, dy: Any, *_: Any) -> Vector:
-    decay = exp_nonpositive(-abs(x))  # σ·(1 - σ) would cancel
-    return decay / ((1 + decay) * (1 + decay)) * dy
+def sigmoid_gradient(x: Vector, dy: Vector, *_: Any) -> Vector:
+    smaller = sigmoid(-abs(x))  # of σ and 1 - σ; subtracting the larger from 1 would cancel
+    return fma(-smaller, smaller, smaller) * dy
 
 
 def tanh(x: Vector, *_: Any) -> Vector:
@@ -103,7 +102,7 @@ def tanh(x: Vector, *_: Any) -> Vector:
 
 
 def tanh_gradient(x: Vector, dy: Vector, *_: Any) -> Vector:
-    return sigmoid_gradient(2 * x, 4) * dy
+    return 4 * sigmoid_gradient(x + x, dy)
 
 
 def softsign(x: Vector, *_: Any) -> Vector:
@@ -143,9 +142,8 @@ def hard_swish_gradient(x: Vector, dy: Vector, *_: Any) -> Vector:
 
 def _swish_slope(z: Vector, x_times_dz: Vector) -> Vector:
     """The derivative of x·σ(z), where z depends on x."""
-    decay = exp_nonpositive(-abs(z))
-    larger = 1 / (1 + decay)
-    smaller = decay * larger
+    smaller = sigmoid(-abs(z))
+    larger = 1 - smaller
     return where(z > 0, larger, smaller) + _damped(smaller * larger, x_times_dz)
 
 

@@ -1,4 +1,4 @@
-"""exp, log, tanh and erfc of float32 and float64 vectors or scalars, with no table, branch or library call."""
+"""exp, log, sigmoid, tanh and erfc of float32 and float64 vectors or scalars, with no table or branch."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import coefficients as fits
-from .arithmetic import convert, copysign, fma, maximum, minimum, polynomial, reinterpret, where
+from .arithmetic import convert, fma, maximum, minimum, polynomial, reinterpret, where
 from .numba_types import traced
 
 _LN2 = math.log(2)
@@ -19,25 +19,24 @@ class _Format(NamedTuple):
     ln2: tuple[float, float]  # the first part is short, so that its product with any exponent is exact
     expm1: tuple[float, ...]
     exp: tuple[float, ...]
+    coth: tuple[float, ...]
     atanh: tuple[float, ...]
     tail: tuple[float, ...]
     tail_divisor: tuple[float, ...]
 
 
-_SINGLE_LN2 = 0.693359375, _LN2 - 0.693359375
-_DOUBLE_LN2 = 0.6931471803691238, 1.9082149292705877e-10
-_FORMATS = {
-    4: _Format(
-        np.uint32, 23, 127, _SINGLE_LN2, fits.EXPM1_32, fits.EXP_32, fits.ATANH_32, fits.TAIL_32, fits.TAIL_DIVISOR_32
-    ),
-    8: _Format(
-        np.uint64, 52, 1023, _DOUBLE_LN2, fits.EXPM1_64, fits.EXP_64, fits.ATANH_64, fits.TAIL_64, fits.TAIL_DIVISOR_64
-    ),
-}
+_SINGLE = _Format(
+    np.uint32, 23, 127, (0.693359375, _LN2 - 0.693359375),
+    fits.EXPM1_32, fits.EXP_32, fits.COTH_32, fits.ATANH_32, fits.TAIL_32, fits.TAIL_DIVISOR_32,
+)  # fmt: skip
+_DOUBLE = _Format(
+    np.uint64, 52, 1023, (0.6931471803691238, 1.9082149292705877e-10),
+    fits.EXPM1_64, fits.EXP_64, fits.COTH_64, fits.ATANH_64, fits.TAIL_64, fits.TAIL_DIVISOR_64,
+)  # fmt: skip
 
 
 def _format(x: Any) -> _Format:
-    return _FORMATS[x.dtype.itemsize]
+    return _SINGLE if x.dtype.itemsize == 4 else _DOUBLE
 
 
 def _bits(x: Any) -> Any:
@@ -93,10 +92,31 @@ def expm1_nonpositive(x: Any) -> Any:
     return fma(fma(r * r, polynomial(r, form.expm1), r), scale, scale - 1)
 
 
+def _coth_term(r: Any) -> Any:
+    """c = r·coth(r/2), for which e^r = (c + r)/(c - r). Where a division follows anyway, this is the cheaper way."""
+    return polynomial(r * r, (2, *_format(r).coth))
+
+
+@traced
+def sigmoid(x: Any) -> Any:
+    form = _format(x)
+    # Both sides of the fraction are lowered, so that e^-x overflows only where the result is 0.
+    drop = form.mantissa + 2
+    x = minimum(maximum(x, -(form.bias + 1 + drop) * _LN2), (drop + 2) * _LN2)
+    r, exponent = _reduce(-x, form.bias - drop)
+    c = _coth_term(r)
+    one = reinterpret(_bits(c - r) - _word(drop << form.mantissa, x), x)  # times 2^-drop, sparing the multiplier
+    return one / fma(c + r, _power_of_two(exponent, x), one)
+
+
 @traced
 def tanh(x: Any) -> Any:
-    shortfall = expm1_nonpositive(-2 * abs(x))
-    return copysign(shortfall / (shortfall + 2), x)
+    form = _format(x)
+    r, exponent = _reduce(minimum(abs(x) + abs(x), (form.mantissa + 4) * _LN2), form.bias, rough=True)
+    c, scale = _coth_term(r), _power_of_two(exponent, x)
+    excess, one = fma(scale - 1, c, (scale + 1) * r), c - r  # e^2|x| - 1 and 1, both times c - r
+    size = excess / (excess + (one + one))
+    return reinterpret(_bits(size) | _bits(x) ^ _bits(abs(x)), x)  # copysign, given that size is not negative
 
 
 def _log1p_small(f: Any) -> Any:
