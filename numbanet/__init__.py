@@ -1,5 +1,7 @@
 """Convolution, pooling, softmax, activations and tensor operations for the CPU, on NumPy arrays."""
 
+import typing as _typing
+
 from . import _njit, layers
 from ._activations.functions import (
     activation,
@@ -65,10 +67,13 @@ for _name in __all__:
 
 _njit.define_functions(globals())
 
+if _typing.TYPE_CHECKING:
+    from . import onnx
+else:
 
-def __getattr__(name: str) -> object:
-    if name == "onnx":  # imported on first use, because the onnx package is optional and slow to import
-        from importlib import import_module
+    def __getattr__(name: str) -> object:
+        if name == "onnx":  # imported on first use, because the onnx package is optional and slow to import
+            from importlib import import_module
 
-        return import_module(".onnx", __name__)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            return import_module(".onnx", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

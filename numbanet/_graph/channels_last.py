@@ -17,7 +17,7 @@ from .symbols import Node, Symbol, append, as_tuple, nodes_behind, substitute
 _CONVOLUTIONS = ("conv", "conv_transpose")
 _WITH_FORMAT = (*_CONVOLUTIONS, "pool", "max_pool", "avg_pool", "global_pool", "lrn", "batch_norm", "resize")
 _ELEMENTWISE = ("add", "multiply", "subtract", "divide", "eltwise", "exp", "log", "cast")
-_ALONG_AXES = ("activation", "concat", "softmax", "log_softmax", "reduce", "gather")
+_ALONG_AXES = ("activation", "concat", "softmax", "relative_log_softmax", "reduce", "gather")
 _PER_AXIS = {"pad": "widths", "strided_slice": "slices"}
 
 

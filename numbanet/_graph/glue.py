@@ -12,6 +12,7 @@ from .._core.program import Program
 from .._core.tensors import Tensor
 from .._runtime.jit import In, Out, kernel
 from .._simd import Pointer, lanes, load, spans, store, traced
+from .._softmax.relative import relative_log_softmax
 from .._tensor.glue import divide, strided_slice, subtract
 from .._tensor.maps import as_words
 
@@ -64,5 +65,6 @@ def gather(x: Any, indices: Any, axis: int) -> Any:
 
 # Frozen networks are stored with these names, and with the names of these functions' parameters.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    function.__name__: function for function in (reshape, cast, gather, subtract, divide, strided_slice)
+    function.__name__: function
+    for function in (reshape, cast, gather, subtract, divide, strided_slice, relative_log_softmax)
 }

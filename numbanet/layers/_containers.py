@@ -1,7 +1,7 @@
 """Layers made of layers."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,11 +41,11 @@ class _Container(Layer):
                 yield from layer._descendants()
 
     @property
-    def params(self) -> list[np.ndarray]:  # type: ignore[override]
+    def params(self) -> list[np.ndarray]:
         return [array for layer in self.layers for array in layer.params]
 
     @property
-    def state(self) -> list[np.ndarray]:  # type: ignore[override]
+    def state(self) -> list[np.ndarray]:
         return [array for layer in self.layers for array in layer.state]
 
     def _set_up_layer(self, index: int, sample_shape: Shape) -> Shape:
@@ -146,5 +146,5 @@ class Parallel(_Container):
         return self._described(f"merge={self.merge!r}")
 
 
-def _total(gradients: list[Any]) -> Any:
+def _total(gradients: Sequence[Any]) -> Any:
     return tuple(map(_total, zip(*gradients))) if isinstance(gradients[0], tuple) else nn.eltwise(gradients, "sum")

@@ -15,7 +15,7 @@ from .._graph import glue
 from ._operators import OPERATORS, are_constants, choice, in_dtype, known, known_number, operator
 
 
-def _activation(kind: str, x: Any, *, gamma: float | None = None, **parameters: float) -> Any:
+def _activation(kind: str, x: Any, *, gamma: float | None = None, **parameters: Any) -> Any:
     return in_dtype(nn.activation(x, kind, **parameters | ({} if gamma is None else {"beta": gamma})), x.dtype)
 
 
@@ -94,7 +94,7 @@ def _softmax(function: Callable[..., Any], x: Any, *, axis: int | None = None, o
 
 
 OPERATORS["Softmax"] = functools.partial(_softmax, nn.softmax)
-OPERATORS["LogSoftmax"] = functools.partial(_softmax, nn.log_softmax)
+OPERATORS["LogSoftmax"] = functools.partial(_softmax, glue.relative_log_softmax)
 
 
 def _reduce(mode: str, x: Any, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Any:

@@ -127,4 +127,9 @@ def pad(x: Any, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "
     for axis, before, after in zip(axes, pads, pads[len(axes) :]):
         widths[read_axis("each of axes", axis, x.ndim)] = before, after
     mode = choice("mode", mode, {name: name for name in ("constant", "reflect", "edge", "wrap")})
-    return nn.pad(x, widths, mode, value=known_number(value, 0) if mode == "constant" else 0)
+    if mode != "constant":
+        return nn.pad(x, widths, mode)
+    value = known_number(value, 0)
+    if any(min(before, 0) + min(after, 0) < -size for size, (before, after) in zip(x.shape, widths)):
+        x, widths = nn.pad(x, np.maximum(widths, 0), value=value), np.minimum(widths, 0).tolist()  # crops padding too
+    return nn.pad(x, widths, value=value)

@@ -48,8 +48,8 @@ def _on_axes(x: Any, targets: dict[int, _Target], options: dict[str, Any]) -> An
             by_size = targets[changed[0]].size is not None
             rows = [targets.get(axis, _Target(x.shape[axis], 1)) for axis in spatial]
             sizes, scales, rois = map(list, zip(*rows))
-            sampling = {"size": sizes} if by_size else {"scale": scales}
-            region = {"roi": rois} if options["coordinate_mode"] == "crop_and_resize" else {}
+            sampling: dict[str, Any] = {"size": sizes} if by_size else {"scale": scales}
+            region: dict[str, Any] = {"roi": rois} if options["coordinate_mode"] == "crop_and_resize" else {}
             return nn.resize(x, data_format=data_format, **sampling, **region, **options)
     for axis in changed:
         before, after = x.shape[:axis], x.shape[axis + 1 :]
