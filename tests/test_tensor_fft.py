@@ -1,7 +1,11 @@
+import gc
+import tracemalloc
+
 import numpy as np
 import pytest
 
 import numbanet as nn
+from numbanet._core import calls
 
 from .tensor_cases import assert_same, sample
 
@@ -51,6 +55,18 @@ def test_nan_stays_in_its_signal():
     x = sample((5, 32))
     x[4, 3] = np.nan
     assert np.isnan(nn.rfft(x)).any(1).tolist() == [False] * 4 + [True]
+
+
+def test_tables_of_many_lengths_are_not_all_kept(monkeypatch):
+    monkeypatch.setattr(calls, "_KEPT_BYTES", 1 << 20)
+    nn.fft(np.ones(10007))
+    tracemalloc.start()
+    for n in range(10008, 10048):  # about 1 MiB of tables each
+        nn.fft(np.ones(n))
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 15 << 20
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)

@@ -12,6 +12,7 @@ from .program import Program
 from .tensors import Recorder, Tensor
 
 _KEPT_PROGRAMS = 512
+_KEPT_BYTES = 256 << 20  # of their constants, such as the roots of a long FFT
 
 _recent: dict[tuple[Any, ...], Executable] = {}
 
@@ -73,6 +74,17 @@ def _build(planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str
     return Executable(program, _extend(program, planner, arrays, options, declare))
 
 
+def _make_room() -> None:
+    """Forget the oldest programs, until the rest are few and small enough."""
+    kept = _recent.copy()
+    count, held = len(kept), sum(executable.table.constant_bytes for executable in kept.values())
+    for key, executable in kept.items():
+        if count < _KEPT_PROGRAMS and held <= _KEPT_BYTES:
+            return
+        _recent.pop(key, None)
+        count, held = count - 1, held - executable.table.constant_bytes
+
+
 def _find(key: list[Any], planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any]) -> Executable:
     try:
         # Unlike a hash, a pickle tells 1 from 1.0 and True, and 0.0 from -0.0; and it takes lists and arrays.
@@ -82,8 +94,6 @@ def _find(key: list[Any], planner: Callable[..., Any], arrays: Sequence[Any], op
     executable = _recent.get(exact_key)
     if executable is None:
         executable = _build(planner, arrays, options)
-        if len(_recent) >= _KEPT_PROGRAMS:
-            for oldest in list(_recent)[: _KEPT_PROGRAMS // 2]:
-                _recent.pop(oldest, None)
+        _make_room()
         _recent[exact_key] = executable
     return executable

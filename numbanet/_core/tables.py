@@ -69,6 +69,7 @@ class Table:
             thread_bytes = max(thread_bytes, scratch_end)
             words += _step_words(step, places)
 
+        self.constant_bytes = sum(array.nbytes for array in self._constants)
         # Work that runs only when a flag is raised is rare, and does not decide this.
         shareable = [step for step in steps if step.tasks > 1 and step.condition == runner.ALWAYS_FLAG]
         self.threaded = CORES > 1 and sum(step.cycles for step in shareable) >= WORTH_THREADS
