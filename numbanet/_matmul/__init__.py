@@ -1,0 +1,1 @@
+"""Matrix products, and the register tile, copies and stores that convolution shares with them."""

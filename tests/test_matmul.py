@@ -1,0 +1,101 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import numbanet as nn
+
+random = np.random.default_rng(0)
+
+
+def whole(shape, dtype=np.float32):
+    return random.integers(-4, 5, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_tail_of_the_tile(dtype):
+    for rows, columns in itertools.product(range(1, 21), [*range(1, 20), 31, 33, 47, 64, 65, 90]):
+        a, b = whole((rows, 1 + (rows + columns) % 9), dtype), whole((1 + (rows + columns) % 9, columns), dtype)
+        np.testing.assert_array_equal(nn.matmul(a, b), a @ b, strict=True)
+
+
+@pytest.mark.parametrize("transposes", list(itertools.product([False, True], repeat=2)))
+@pytest.mark.parametrize("sizes", [(130, 700, 301), (1, 531, 1003), (777, 45, 1), (5, 1, 9), (1, 19, 1), (2, 3, 2)])
+def test_transposes_epilogue_and_plans(sizes, transposes):
+    a, b, bias, old = whole(sizes[:2]), whole(sizes[1:]), whole(sizes[2]), whole(sizes[::2])
+    stored = [x.T.copy() if transpose else x for x, transpose in zip((a, b), transposes)]
+    options = {"transpose_a": transposes[0], "transpose_b": transposes[1], "scale": 0.5, "activation": "relu"}
+    result = nn.matmul(*stored, bias, out_scale=2, out=old.copy(), **options)
+    np.testing.assert_array_equal(result, np.maximum(0.5 * a @ b + bias + 2 * old, 0))
+    prepared = nn.plan(nn.matmul, nn.Input(stored[0].shape), stored[1], bias, **options)
+    np.testing.assert_array_equal(prepared(stored[0]), np.maximum(0.5 * a @ b + bias, 0))
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((5,), (5,)),
+        ((5,), (3, 5, 4)),
+        ((2, 3, 5), (5,)),
+        ((2, 7, 5), (5, 9)),
+        ((7, 5), (3, 5, 19)),
+        ((2, 1, 7, 5), (3, 5, 9)),
+        ((4, 1, 5), (4, 5, 9)),
+        ((4, 6, 5), (4, 5, 1)),
+        ((4, 1, 5), (1, 1, 5, 3)),
+        ((0, 3, 5), (5, 2)),
+        ((3, 0), (2, 0, 4)),
+    ],
+)
+def test_broadcasting_is_numpys(shapes):
+    a, b = map(whole, shapes)
+    np.testing.assert_array_equal(nn.matmul(a, b), a @ b, strict=True)
+    np.testing.assert_array_equal(nn.plan(nn.matmul, nn.Input(a.shape), b)(a), a @ b, strict=True)
+    if a.ndim > 1:
+        np.testing.assert_array_equal(nn.matmul(a.swapaxes(-1, -2), b, transpose_a=True), a @ b, strict=True)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (9,), (7, 1), (1, 9), (2, 7, 9)])
+def test_bias_broadcasts(shape):
+    a, b, bias = whole((2, 7, 5)), whole((5, 9)), whole(shape)
+    np.testing.assert_allclose(nn.matmul(a, b, bias, activation="tanh"), np.tanh(a @ b + bias), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtypes", ["bb", "BB", "Bb", "ii", "qq", "QQ", "??", "?h", "if", "fd", "ee", "qQ"])
+def test_dtypes_are_numpys(dtypes):
+    a, b = (random.integers(0, 100 if dtypes != "ee" else 5, (9, 9)).astype(dtype) for dtype in dtypes)
+    if dtypes in ("ii", "qq", "QQ"):
+        a *= np.iinfo(a.dtype).max // 101
+    np.testing.assert_array_equal(nn.matmul(a, b), a @ b, strict=True)
+    np.testing.assert_array_equal(nn.matmul(a[0], b), a[0] @ b, strict=True)
+
+
+def test_integers_with_an_activation_stay_exact():
+    a, b = whole((6, 5), np.int64) << 55, whole((5, 7), np.int64) + 1
+    np.testing.assert_array_equal(nn.matmul(a + 1, b, activation="relu"), np.maximum((a + 1) @ b, 0), strict=True)
+
+
+def test_depth_zero_ignores_old_out():
+    out = np.full((2, 3), np.nan, np.float32)
+    assert not nn.matmul(whole((2, 0)), whole((0, 3)), out=out).any()
+    np.testing.assert_array_equal(nn.matmul(whole((2, 0)), whole((0, 3)), [1, 2, 3]), [[1, 2, 3]] * 2)
+
+
+def test_fused_relu_keeps_nan():
+    result = nn.matmul(np.ones((7, 1), np.float32), np.float32([[np.nan, -2, 3] * 11]), activation="relu")
+    np.testing.assert_array_equal(result, [[np.nan, 0, 3] * 11] * 7)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ((np.ones((2, 3)), np.ones((4, 2))), ValueError, "cannot be multiplied"),
+        ((np.ones((2, 2, 3)), np.ones((3, 3, 2))), ValueError, "cannot be multiplied"),
+        ((1.0, np.ones(3)), ValueError, "a is a scalar"),
+        ((np.ones((2, 3)), np.ones((3, 2)), np.ones(3)), ValueError, "bias has shape"),
+        ((np.ones(3, complex), np.ones(3)), TypeError, "real numbers"),
+    ],
+)
+def test_bad_input(arguments, error, message):
+    with pytest.raises(error, match=message):
+        nn.matmul(*arguments)
