@@ -15,6 +15,8 @@ from ._activations.functions import (
     silu,
     tanh,
 )
+from ._conv.functions import conv, conv_backward_bias, conv_backward_data, conv_backward_filter, conv_transpose
+from ._conv.search import find_conv_algorithms
 from ._core.dispatch import kernels
 from ._core.enums import (
     ActivationType,
@@ -43,6 +45,7 @@ from ._core.enums import (
 )
 from ._core.errors import UnsupportedError
 from ._core.plans import Input, Plan, plan
+from ._matmul.functions import matmul
 from ._normalization import batch_norm, batch_norm_backward, batch_norm_training, lrn, lrn_backward
 from ._pooling import avg_pool, global_pool, max_pool, pool, pool_backward
 from ._resize import resize, resize_backward

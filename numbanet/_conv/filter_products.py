@@ -1,0 +1,164 @@
+"""The filter gradient as a matrix product over the pixels: (channels·taps) × pixels × filters."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.enums import BwdFilterConvAlg
+from .._core.windows import ceil_div, round_up
+from .._matmul.copies import spread_out
+from .._matmul.costs import cache_penalty, halvings, panel_blocks, product_cycles, stream_cycles
+from .._matmul.sinks import Sink, adding_sink
+from .._matmul.tasks import split_task
+from .._matmul.tile import TILE_DEPTH, Left, Right, multiply, panel_width
+from .._runtime.jit import In, Out, Written, inline, kernel
+from .._simd import Pointer
+from .choice import cheapest, offer
+from .filter_dots import dot_products, filter_dots
+from .filter_shares import Share, Shares, share_at, shared_recipe, whole_shares, write_share
+from .problems import FilterGradient, Four, Recipe
+from .staging import Box, box_at, dot, list_offsets, output_steps, stage
+from .windows import Window, WindowPlan, box_choices
+
+_MOST_BLOCK = 256  # channels or filters of one task
+
+
+class Operands(NamedTuple):
+    """The windows of a box, both with their channels last."""
+
+    x_window: Window
+    x: Any
+    dy_window: Window
+    dy: Any
+
+
+@inline
+def _stage_operands(x: Pointer, dy: Pointer, shares: Shares, share: Share, index: int, operands: Operands) -> Box:
+    box = box_at(shares.boxes, index)
+    channel, filter = share.group * shares.channels + share.channel, share.group * shares.filters + share.filter
+    stage(operands.x_window, x + channel * operands.x_window.source_channel_step, box.first, share.channels, operands.x)
+    stage(
+        operands.dy_window, dy + filter * operands.dy_window.source_channel_step, box.first, share.filters, operands.dy
+    )
+    return box
+
+
+@kernel
+def filter_product_with_table(
+    task: int,
+    x: In,
+    dy: In,
+    sink: Written[Sink],
+    shares: Shares,
+    operands: Written[Operands],
+    sums: Out,
+    rows: In,
+    lines: Out,
+) -> None:
+    # Only the outermost axis along which boxes are cut can be short, so a box's pixels are its window's first ones.
+    share, steps = share_at(shares, task), output_steps(operands.x_window)
+    for index in range(share.first_box, share.stop_box):
+        size = _stage_operands(x, dy, shares, share, index, operands).size
+        list_offsets((size[0], size[1], size[2], 1), steps, lines)
+        left = Left(
+            operands.x, rows, share.channels * shares.w.taps, lines, size[0] * size[1] * size[2], size[3], steps[3]
+        )
+        right = Right(operands.dy, share.filters, output_steps(operands.dy_window)[3], panel_width(x))
+        multiply(left, right, adding_sink(sums, index > share.first_box), share.filters)
+    write_share(sums, share.filters, share, sink, shares.w)
+
+
+@kernel
+def filter_product(
+    task: int,
+    x: In,
+    dy: In,
+    sink: Written[Sink],
+    shares: Shares,
+    operands: Written[Operands],
+    sums: Out,
+    taps: Four,
+    tap_steps: Four,
+) -> None:
+    """With no table, only what is evenly spaced goes into one product: one tap, and the lines of one plane."""
+    share, steps, dy_steps = share_at(shares, task), output_steps(operands.x_window), output_steps(operands.dy_window)
+    for index in range(share.first_box, share.stop_box):
+        size = _stage_operands(x, dy, shares, share, index, operands).size
+        for plane in range(size[0] * size[1]):
+            right = Right(
+                operands.dy + dot(split_task(plane, size[1]), dy_steps), share.filters, dy_steps[3], panel_width(x)
+            )
+            for tap in range(shares.w.taps):
+                start = dot(split_task(plane, size[1]), steps) + dot(
+                    split_task(tap, taps[1], taps[2], taps[3]), tap_steps
+                )
+                left = Left(operands.x + start, 1, share.channels, steps[2], size[2], size[3], steps[3])
+                target = adding_sink(sums + tap * share.filters, index > share.first_box or plane > 0)
+                multiply(left, right, target, shares.w.taps * share.filters)
+    write_share(sums, share.filters, share, sink, shares.w)
+
+
+def _products(problem: FilterGradient, kernel: Any, *, has_table: bool, in_runs: bool) -> Recipe:
+    problem = problem.flattened()
+    program, dtype, taps = problem.program, problem.dtype, problem.taps
+
+    def pitch(channels: int) -> int:
+        return channels if channels < problem.lanes else spread_out(channels, dtype)
+
+    def windows(shares: Shares) -> tuple[WindowPlan, WindowPlan]:
+        x = WindowPlan.of_x(problem, shares.boxes.size, pitch(shares.channel_block))
+        return x, WindowPlan.of_y(problem, shares.boxes.size, pitch(round_up(shares.filter_block, problem.lanes)))
+
+    def box_cycles(shares: Shares) -> float:
+        (x, dy), channels, filters, size = windows(shares), shares.channel_block, shares.filter_block, shares.boxes.size
+        pixels, planes = ceil_div(math.prod(problem.outputs), shares.box_count), size[0] * size[1]
+        if has_table:
+            product = product_cycles(channels * taps, pixels, filters, dtype)
+        else:
+            product = taps * planes * (product_cycles(channels, ceil_div(pixels, planes), filters, dtype) * 1.02 + 100)
+        read = (x.elements(channels) + dy.elements(filters)) * dtype.itemsize
+        staging = (
+            x.cycles(channels) + dy.cycles(filters) + stream_cycles(read, problem.x.nbytes + problem.dy.nbytes) / 2
+        )
+        return (
+            product * (1.05 + 1.5 / size[3]) * cache_penalty(read + channels * taps * filters * dtype.itemsize)
+            + staging
+        )
+
+    def arguments(shares: Shares) -> tuple[Any, ...]:
+        (x, dy), channels, filters = windows(shares), shares.channel_block, shares.filter_block
+        operands = Operands(x.window, x.scratch(problem, channels), dy.window, dy.scratch(problem, filters))
+        sums = program.scratch(channels * taps * filters + problem.lanes, dtype)
+        if not has_table:
+            return operands, sums, problem.kernel, x.tap_steps
+        rows = program.constant(np.arange(channels)[:, None] + x.tap_offsets, np.int64)
+        return operands, sums, rows, program.scratch(shares.boxes.pixels, np.int64)
+
+    choices = [
+        whole_shares(problem, boxes, channels, filters)
+        for boxes in box_choices(problem.outputs, TILE_DEPTH // 2, least=64)
+        for channels in halvings(problem.channels, 24)
+        for filters in panel_blocks(problem.filters, dtype)
+        if channels <= _MOST_BLOCK + 24 and filters <= _MOST_BLOCK
+    ]
+    return shared_recipe(problem, kernel, choices, box_cycles, arguments, in_runs=in_runs)
+
+
+def _partial_sums(problem: FilterGradient, kernel: Any, has_table: bool) -> Recipe:
+    products = _products(problem, kernel, has_table=has_table, in_runs=True)
+    # The dot products read their taps through a table too.
+    return cheapest(products, dot_products(problem, filter_dots, in_runs=True)) if has_table else products
+
+
+offer(
+    BwdFilterConvAlg.IMPLICIT_GEMM,
+    filter_product,
+    lambda problem, kernel: _products(problem, kernel, has_table=False, in_runs=False),
+)
+offer(BwdFilterConvAlg.CUDNN_ALGO_0, filter_product, lambda problem, kernel: _partial_sums(problem, kernel, False))
+offer(
+    BwdFilterConvAlg.CUDNN_ALGO_3,
+    filter_product_with_table,
+    lambda problem, kernel: _partial_sums(problem, kernel, True),
+)

@@ -1,0 +1,21 @@
+"""The data gradient in which each cell gathers its own sum, by whichever direct forward method suits its phase."""
+
+from typing import Any
+
+from .._core.enums import BwdDataConvAlg
+from .choice import cheapest, offer
+from .direct import direct, sliding_window
+from .gemm import gemm, patches_as_columns
+from .implicit_gemm import implicit_precomp_gemm, with_table
+from .phases import by_phases
+from .problems import Correlation, Recipe
+
+
+def _gather(phase: Correlation, kernel: Any) -> Recipe:
+    recipes = [with_table(phase, kernel), sliding_window(phase, direct)]
+    if phase.y_strides.channel != 1:
+        recipes.append(patches_as_columns(phase, gemm))
+    return cheapest(*recipes)
+
+
+offer(BwdDataConvAlg.CUDNN_ALGO_1, implicit_precomp_gemm, by_phases(_gather))

@@ -1,0 +1,200 @@
+"""Convolution as a matrix product whose rows are read straight from the window: pixels × (taps·channels) × filters."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.enums import BwdDataConvAlg, FwdConvAlg
+from .._core.windows import Axis, ceil_div, round_up
+from .._matmul.costs import (
+    NOMINAL_CORES,
+    best_split,
+    cache_penalty,
+    copy_cycles,
+    overlapped,
+    panel_blocks,
+    product_cycles,
+    stream_cycles,
+)
+from .._matmul.sinks import partial_sink, sink_at
+from .._matmul.tasks import parts, split_task
+from .._matmul.tile import TILE_ROWS, Left, Right, multiply, panel_width
+from .._runtime.jit import In, Out, Written, inline, kernel
+from .._runtime.threads import CORES
+from .._simd import TARGET, Pointer
+from .choice import offer
+from .packing import pack_panels, packing_cycles
+from .phases import by_phases
+from .problems import Correlation, Four, Recipe, Strides
+from .staging import Box, Output, box_at, close_box, dense_steps, dot, list_offsets, open_box, output_for, stage, volume
+from .windows import Boxes, Window, WindowPlan, box_choices
+
+_MOST_PIXELS = 1024
+
+
+class Blocking(NamedTuple):
+    """A task is a box, a group and a block of its filters."""
+
+    boxes: Boxes
+    groups: int
+    channels: int
+    filters: int
+    block: int
+    window: Window
+    in_place: bool  # the input needs no padding and has its channels last, so it serves as its own window
+    pixel_steps: Four  # from one output's inputs to the next's
+    panel_step: int
+
+
+@inline
+def begin_task(task: int, x: Pointer, panels: Pointer, blocking: Blocking, window: Pointer) -> Any:
+    """The task's box, its first filter, the inputs of the box's first output, and the weights."""
+    index, group, block = split_task(task, blocking.groups, parts(blocking.filters, blocking.block))
+    box, first = box_at(blocking.boxes, index), block * blocking.block
+    source = x + group * blocking.channels * blocking.window.source_channel_step
+    if blocking.in_place:
+        window = source + dot(box.first, blocking.pixel_steps)
+    else:
+        stage(blocking.window, source, box.first, blocking.channels, window)
+    panel = group * parts(blocking.filters, panel_width(x)) + first // panel_width(x)
+    columns = min(blocking.block, blocking.filters - first)
+    weights = Right(panels + panel * blocking.panel_step, columns, None, blocking.panel_step)
+    return box, group * blocking.filters + first, window, weights
+
+
+@inline
+def multiply_box(patches: Left, weights: Right, output: Output, box: Box, filter: int, rows: Pointer) -> None:
+    canvas = Strides(dense_steps(box.size, weights.columns), 1)
+    sink, strides = open_box(output, box, filter, canvas)
+    list_offsets(box.size, strides.pixel, rows)
+    multiply(patches, weights, sink, rows)
+    close_box(output, box, filter, weights.columns, canvas)
+
+
+class Runs(NamedTuple):
+    """An output's inputs, as runs of consecutive elements."""
+
+    offsets: Any
+    total: int
+    length: int
+
+
+@kernel
+def implicit_precomp_gemm(
+    task: int, x: In, panels: In, output: Written[Output], blocking: Blocking, window: Out, runs: Runs, rows: Out
+) -> None:
+    box, filter, inputs, weights = begin_task(task, x, panels, blocking, window)
+    pixels = volume(box.size)
+    list_offsets(box.size, blocking.pixel_steps, rows)
+    patches = Left(inputs, rows, pixels, runs.offsets, runs.total, runs.length, None)
+    multiply_box(patches, weights, output, box, filter, rows + pixels)
+
+
+@kernel
+def implicit_gemm(
+    task: int, x: In, panels: In, output: Written[Output], blocking: Blocking, window: Out, taps: Four, steps: Four
+) -> None:
+    """With no table, only what is evenly spaced goes into one product: a line of outputs and a line of taps."""
+    box, filter, inputs, weights = begin_task(task, x, panels, blocking, window)
+    canvas = Strides(dense_steps(box.size, weights.columns), 1)
+    sink, strides = open_box(output, box, filter, canvas)
+    joined = steps[3] == blocking.channels
+    runs, length = (1, taps[3] * blocking.channels) if joined else (taps[3], blocking.channels)
+    for tap_line in range(taps[1] * taps[2]):
+        source = inputs + dot(split_task(tap_line, taps[2]), steps[1:])
+        rows = weights.data + tap_line * runs * length * panel_width(x)
+        part = partial_sink(sink, tap_line == 0, tap_line == taps[1] * taps[2] - 1)
+        for index in range(box.size[0] * box.size[1] * box.size[2]):
+            line = split_task(index, box.size[1], box.size[2])
+            start = source + dot(line, blocking.pixel_steps)
+            patches = Left(start, blocking.pixel_steps[3], box.size[3], steps[3], runs, length, None)
+            place = sink_at(part, dot(line, strides.pixel), 0)
+            multiply(patches, Right(rows, weights.columns, None, weights.panel_step), place, strides.pixel[3])
+    close_box(output, box, filter, weights.columns, canvas)
+
+
+def _reads_in_place(problem: Correlation) -> bool:
+    def is_inside(axis: Axis) -> bool:
+        return axis.before == 0 and (axis.outputs - 1) * axis.stride + axis.span <= axis.size
+
+    return problem.x_strides.channel == 1 and all(map(is_inside, problem.axes))
+
+
+def product_recipe(
+    problem: Correlation,
+    kernel: Any,
+    extras: Callable[[Boxes, Four], tuple[Any, ...]],
+    slowdown: float,
+    patches: int = 0,
+) -> Recipe:
+    """Plan a kernel that starts with `begin_task`. `extras` makes its own arguments, from the steps between taps.
+
+    `patches` is the number of elements that the kernel copies for each pixel.
+    """
+    dtype, channels, in_place = problem.dtype, problem.channels, _reads_in_place(problem)
+    depth, transposes = problem.taps * channels, problem.y_strides.channel != 1
+    weight_bytes = depth * round_up(problem.filters, problem.lanes) * dtype.itemsize
+    most = min(_MOST_PIXELS, max(8 * TARGET.cache_bytes // ((channels + patches) * dtype.itemsize), TILE_ROWS))
+    windows = {
+        boxes: WindowPlan.of_x(problem, boxes.size, channels) for boxes in box_choices(problem.outputs, most, least=12)
+    }
+    staging = {boxes: 0 if in_place else window.cycles(channels) for boxes, window in windows.items()}
+    # Each run of the depth restarts the tile's loop.
+    slowdown *= 1 + 1.5 / (channels * (problem.kernel[3] if problem.axes[3].dilation == 1 else 1))
+
+    def cost(split: tuple[Boxes, int]) -> tuple[int, float]:
+        boxes, block = split[0], min(split[1], problem.filters)
+        pixels, blocks = ceil_div(math.prod(problem.outputs), boxes.total), ceil_div(problem.filters, block)
+        held = (windows[boxes].elements(channels) + pixels * (patches + block * transposes)) * dtype.itemsize
+        reading = stream_cycles(weight_bytes // blocks, weight_bytes * problem.groups)
+        cycles = overlapped(product_cycles(pixels, depth, block, dtype) * slowdown * cache_penalty(2 * held), reading)
+        cycles += staging[boxes] + pixels * 3 + (patches and copy_cycles(pixels, patches, dtype))
+        cycles += in_place * stream_cycles(pixels * channels * dtype.itemsize, problem.x.nbytes) / 2
+        cycles += transposes * 1.6 * copy_cycles(block, pixels, dtype, transposing=True)
+        return boxes.total * problem.groups * blocks, cycles
+
+    splits = [(boxes, block) for boxes in windows for block in panel_blocks(problem.filters, dtype)]
+    cycles = best_split(splits, cost, NOMINAL_CORES)[1]
+
+    def emit() -> None:
+        (boxes, block), _ = best_split(splits, cost, CORES)
+        window, (panels, panel_step) = windows[boxes], pack_panels(problem)
+        pixel_steps, tap_steps = window.output_steps, window.tap_steps
+        if in_place:
+            pixel_steps = tuple(step * axis.stride for step, axis in zip(problem.x_strides.pixel, problem.axes))
+            tap_steps = tuple(step * axis.dilation for step, axis in zip(problem.x_strides.pixel, problem.axes))
+        sizes = problem.groups, channels, problem.filters, block
+        blocking = Blocking(boxes, *sizes, window.window, in_place, pixel_steps, panel_step)
+        scratch = problem.program.scratch(0, dtype) if in_place else window.scratch(problem, channels)
+        arguments = problem.x, panels, output_for(problem, boxes.pixels * block, transposes), blocking, scratch
+        problem.program.step(kernel, cost((boxes, block))[0], *arguments, *extras(boxes, tap_steps), cycles=cycles)
+
+    return Recipe(cycles + packing_cycles(problem), emit)
+
+
+def runs_of(problem: Correlation, tap_steps: Four) -> Runs:
+    taps, length = list(problem.kernel), problem.channels
+    if tap_steps[3] == length:  # a line of taps is one run
+        taps[3], length = 1, length * taps[3]
+    offsets = np.ravel(sum(tap * step for tap, step in zip(np.ix_(*map(range, taps)), tap_steps)))
+    return Runs(problem.program.constant(offsets, np.int64), len(offsets), length)
+
+
+def with_table(problem: Correlation, kernel: Any) -> Recipe:
+    def extras(boxes: Boxes, tap_steps: Four) -> tuple[Any, ...]:
+        return runs_of(problem, tap_steps), problem.program.scratch(2 * boxes.pixels, np.int64)
+
+    return product_recipe(problem.flattened(), kernel, extras, 1)
+
+
+def without_table(problem: Correlation, kernel: Any) -> Recipe:
+    problem = problem.flattened()
+    slowdown = 1.03 + 1.5 / problem.outputs[3]  # short lines make short tiles
+    return product_recipe(problem, kernel, lambda boxes, tap_steps: (problem.kernel, tap_steps), slowdown)
+
+
+offer(FwdConvAlg.IMPLICIT_GEMM, implicit_gemm, without_table)
+offer(FwdConvAlg.IMPLICIT_PRECOMP_GEMM, implicit_precomp_gemm, with_table)
+offer(BwdDataConvAlg.IMPLICIT_GEMM, implicit_gemm, by_phases(without_table))

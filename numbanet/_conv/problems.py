@@ -1,0 +1,143 @@
+"""What the algorithms are asked to do, on strided views with four axes: batch, depth, height and width."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .._core.layouts import Layout
+from .._core.program import Program
+from .._core.tensors import Tensor
+from .._core.windows import Axis, three_axes
+from .._matmul.sinks import Sink
+from .._simd import lanes
+
+Four = tuple[int, ...]
+
+
+class Strides(NamedTuple):
+    pixel: Four
+    channel: int
+
+
+def strides_of(layout: Layout) -> Strides:
+    sizes = (1,) * (3 - layout.rank) + layout.spatial
+    unit = layout.channels if layout.channels_last else 1
+    spatial = [unit * math.prod(sizes[axis + 1 :]) for axis in range(3)]
+    return Strides((layout.channels * layout.pixels, *spatial), 1 if layout.channels_last else layout.pixels)
+
+
+def four_axes(batch: int, axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
+    return Axis(batch, batch), *three_axes(axes)
+
+
+class Filters(NamedTuple):
+    """A view of weights. `taps` counts those that are stored, of which a problem may use some."""
+
+    data: Any
+    group_step: int
+    filter_step: int
+    channel_step: int
+    tap_step: int
+    taps: int
+
+
+@dataclass(frozen=True)
+class Problem:
+    """x ⋆ w = y, of which one is unknown. `channels` and `filters` count one group's."""
+
+    x: Tensor
+    x_strides: Strides
+    y_strides: Strides
+    w: Filters
+    axes: tuple[Axis, ...]
+    groups: int
+    channels: int
+    filters: int
+    padding_mode: Any
+    sink: Sink
+    # Set by `auto`: a method that may spread NaN raises this flag when its result is not finite.
+    flag: int = 0
+
+    @property
+    def program(self) -> Program:
+        return self.x.program
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.x.dtype
+
+    @property
+    def lanes(self) -> int:
+        return lanes(self.dtype)
+
+    @property
+    def outputs(self) -> Four:
+        return tuple(axis.outputs for axis in self.axes)
+
+    @property
+    def kernel(self) -> Four:
+        return tuple(axis.kernel for axis in self.axes)
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.kernel)
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.channels == self.filters == 1
+
+    def flattened(self) -> Self:
+        """Merge neighbouring axes that the kernel does not reach across into the width, for longer rows."""
+        axes, x_steps, y_steps = list(self.axes), self.x_strides.pixel, self.y_strides.pixel
+        for index in (2, 1, 0):
+            outer, width = axes[index], axes[3]
+            if outer == Axis():
+                continue
+            plain = all(axis == Axis(axis.size, axis.size) for axis in (outer, width))
+            if not (plain and all(steps[index] == steps[3] * width.size for steps in (x_steps, y_steps))):
+                break
+            axes[index], axes[3] = Axis(), Axis(outer.size * width.size, outer.size * width.size)
+        return replace(self, axes=tuple(axes))
+
+
+@dataclass(frozen=True)
+class Correlation(Problem):
+    """y is unknown, and goes to `sink`."""
+
+    # Whether the weights are known in advance, so that packing them is free.
+    prepared: bool = False
+    # The problem's tap t is stored tap order[first_tap + t]. Problems that share an order share their packed weights.
+    order: tuple[int, ...] = ()
+    first_tap: int = 0
+    packed: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def stored_taps(self) -> np.ndarray:
+        return np.array(self.order[self.first_tap : self.first_tap + self.taps], np.int64)
+
+
+@dataclass(frozen=True)
+class DataGradient(Correlation):
+    """The transpose of a convolution. So `x` is dy and the output dx, but `axes` are still the forward ones."""
+
+
+@dataclass(frozen=True)
+class FilterGradient(Problem):
+    """w is unknown: `sink` takes it, laid out as `w` says."""
+
+    dy: Any = None
+
+
+class Recipe(NamedTuple):
+    """A method's offer for a problem: its estimated cycles, and a function that adds its steps to the program."""
+
+    cycles: float
+    emit: Callable[[], None]
+    workspace_bytes: int = 0  # where that grows with the problem
+
+
+# Given a problem and the kernel that the dispatch table holds for it.
+Method = Callable[[Any, Any], Recipe]

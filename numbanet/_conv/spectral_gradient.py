@@ -1,0 +1,212 @@
+"""The filter gradient in a basis: at each point, dw = Σ x·conj(dy) over the tiles; then one synthesis per filter."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from .._core.windows import ceil_div
+from .._matmul.costs import cache_penalty, halvings, panel_blocks, product_cycles, stream_cycles
+from .._matmul.sinks import Sink, adding_sink, plain_sink
+from .._matmul.tile import Left, Right, multiply, panel_width
+from .._runtime.jit import In, Out, Written, kernel, routine
+from .._simd import Pointer
+from .bases import (
+    Analyser,
+    Basis,
+    Spectrum,
+    analyse_box,
+    analysis_cycles,
+    new_analyser,
+    new_spectrum,
+    spectrum_at,
+    tile_counts,
+    with_rows,
+)
+from .choice import cheapest
+from .filter_shares import Share, Shares, share_at, shared_recipe, whole_shares, write_share
+from .problems import FilterGradient, Four, Recipe
+from .spectral import emit_analysis, pass_tiling, spectra_bytes
+from .staging import box_at, dense_steps, volume
+from .windows import box_choices
+
+_MOST_TILES = 64
+_MOST_BLOCK = 128
+_SYNTHESIS_CHANNELS = 8
+
+
+class Domain(NamedTuple):
+    points: int
+    parts: int
+    kernel: Four
+    to_dw: Any
+
+
+@routine
+def _correlate_points(x: Spectrum, dy: Spectrum, dw: Spectrum, points: int, parts: int, shape: Any, adds: bool) -> None:
+    """`shape` is (channels, tiles, filters)."""
+    for point in range(points):
+        right = Right(dy.data + point * dy.point_step, shape[2], dy.pitch, panel_width(dy.data))
+        for part in range(parts):
+            left = Left(
+                x.data + point * x.point_step + part * x.part_step, 1, shape[0], 0, 1, parts * shape[1], x.pitch
+            )
+            multiply(left, right, adding_sink(dw.data + point * dw.point_step + part * dw.part_step, adds), dw.pitch)
+
+
+@routine
+def _synthesise_share(dw: Spectrum, domain: Domain, shares: Shares, share: Share, sink: Sink, sums: Pointer) -> int:
+    transform, steps, not_finite = domain.to_dw, dense_steps(domain.kernel, share.filters), 0
+    for channel in range(share.channels):
+        place = plain_sink(sums + channel * steps[0])
+        not_finite |= transform.apply(
+            transform, spectrum_at(dw, channel, 0), share.filters, place, steps, domain.kernel
+        )
+    write_share(sums, share.filters, share, sink, shares.w)
+    return not_finite
+
+
+class Stages(NamedTuple):
+    of_x: Analyser
+    of_dy: Analyser
+    x: Spectrum
+    dy: Spectrum
+    dw: Spectrum
+
+
+@kernel
+def fused_gradient(
+    task: int,
+    x: In,
+    dy: In,
+    sink: Written[Sink],
+    shares: Shares,
+    domain: Written[Domain],
+    stages: Written[Stages],
+    sums: Out,
+) -> int:
+    share = share_at(shares, task)
+    for index in range(share.first_box, share.stop_box):
+        box = box_at(shares.boxes, index)
+        tiles = volume(tile_counts(box.size, stages.of_x.tile))
+        inputs, gradients = with_rows(stages.x, tiles), with_rows(stages.dy, tiles)
+        analyse_box(stages.of_x, x, share.group * shares.channels + share.channel, share.channels, box, inputs)
+        analyse_box(stages.of_dy, dy, share.group * shares.filters + share.filter, share.filters, box, gradients)
+        shape = share.channels, tiles, share.filters
+        _correlate_points(inputs, gradients, stages.dw, domain.points, domain.parts, shape, index > share.first_box)
+    return _synthesise_share(stages.dw, domain, shares, share, sink, sums)
+
+
+@kernel
+def gradient_product_pass(task: int, x: Spectrum, dy: Spectrum, dw: Written[Spectrum], parts: int, shape: Any) -> None:
+    """A task is one point of one group."""
+    inputs, gradients = spectrum_at(x, 0, task * x.point_step), spectrum_at(dy, 0, task * dy.point_step)
+    _correlate_points(inputs, gradients, spectrum_at(dw, 0, task * dw.point_step), 1, parts, shape, False)
+
+
+@kernel
+def gradient_synthesis_pass(
+    task: int, dw: Spectrum, sink: Written[Sink], shares: Shares, domain: Written[Domain], sums: Out
+) -> int:
+    share = share_at(shares, task)
+    corner = spectrum_at(dw, share.channel, share.group * domain.points * dw.point_step + share.filter)
+    return _synthesise_share(corner, domain, shares, share, sink, sums)
+
+
+def _sums(problem: FilterGradient, shares: Shares) -> Any:
+    return problem.program.scratch(
+        shares.channel_block * problem.taps * shares.filter_block + problem.lanes, problem.dtype
+    )
+
+
+def _dw_bytes(problem: FilterGradient, basis: Basis, channels: int, filters: int) -> int:
+    return basis.points * basis.parts * channels * filters * problem.dtype.itemsize
+
+
+def _synthesis_cycles(problem: FilterGradient, basis: Basis, channels: int, filters: int) -> float:
+    return channels * ceil_div(filters, problem.lanes) * basis.cycles
+
+
+def _fused(problem: FilterGradient, basis: Basis, kernel: Any) -> Recipe:
+    program, dtype = problem.program, problem.dtype
+
+    def box_cycles(shares: Shares) -> float:
+        boxes, channels, filters = shares.boxes, shares.channel_block, shares.filter_block
+        rows = basis.parts * ceil_div(basis.tiles(problem.outputs), boxes.total)
+        product = basis.points * basis.parts * (product_cycles(channels, rows, filters, dtype) * 1.1 + 80)
+        analysis = analysis_cycles(problem, basis, boxes, channels) + analysis_cycles(
+            problem, basis, boxes, filters, False
+        )
+        held = (
+            _dw_bytes(problem, basis, channels, filters) + basis.points * rows * (channels + filters) * dtype.itemsize
+        )
+        return (product + analysis) * cache_penalty(held)
+
+    def arguments(shares: Shares) -> tuple[Any, ...]:
+        transforms, tiles, channels, filters = (
+            basis.transforms(),
+            basis.tiles(shares.boxes.size),
+            shares.channel_block,
+            shares.filter_block,
+        )
+        stages = Stages(
+            new_analyser(problem, basis, transforms.of_x, shares.boxes, channels, True),
+            new_analyser(problem, basis, transforms.of_dy, shares.boxes, filters, False),
+            new_spectrum(problem, program.scratch, basis.points, basis.x_parts, tiles, channels),
+            new_spectrum(problem, program.scratch, basis.points, basis.parts, tiles, filters),
+            new_spectrum(problem, program.scratch, basis.points, basis.parts, channels, filters),
+        )
+        return Domain(basis.points, basis.parts, problem.kernel, transforms.to_dw), stages, _sums(problem, shares)
+
+    most = max(min(_MOST_TILES, 8192 // basis.points), 1)
+    choices = [
+        whole_shares(problem, boxes, channels, filters)
+        for boxes in box_choices(problem.outputs, most, basis.tile, least=max(most // 3, 1))
+        for channels in halvings(min(problem.channels, _MOST_BLOCK), 2 * problem.lanes)
+        for filters in panel_blocks(min(problem.filters, _MOST_BLOCK), dtype)
+    ]
+
+    def share_cycles(shares: Shares) -> float:
+        return _synthesis_cycles(problem, basis, shares.channel_block, shares.filter_block)
+
+    return shared_recipe(problem, kernel, choices, box_cycles, arguments, in_runs=True, share_cycles=share_cycles)
+
+
+def _in_passes(problem: FilterGradient, basis: Basis, kernel: Any) -> Recipe:
+    program, channels, filters, tiles = problem.program, problem.channels, problem.filters, basis.tiles(problem.outputs)
+    boxes = pass_tiling(problem, basis).boxes
+    product = (
+        problem.groups
+        * basis.points
+        * basis.parts
+        * product_cycles(channels, basis.parts * tiles, filters, problem.dtype)
+    )
+    analysis = analysis_cycles(problem, basis, boxes, channels) + analysis_cycles(problem, basis, boxes, filters, False)
+    size = spectra_bytes(problem, basis) + problem.groups * _dw_bytes(problem, basis, channels, filters)
+    cycles = 1.15 * product + problem.groups * (
+        boxes.total * analysis + _synthesis_cycles(problem, basis, channels, filters)
+    )
+
+    def emit() -> None:
+        transforms, points = basis.transforms(), problem.groups * basis.points
+        x = emit_analysis(problem, basis, transforms.of_x, problem.x, True)
+        dy = emit_analysis(problem, basis, transforms.of_dy, problem.dy, False)
+        dw = new_spectrum(problem, program.tensor, points, basis.parts, channels, filters)
+        program.step(kernel, points, x, dy, dw, basis.parts, (channels, tiles, filters), cycles=product)
+        shares = whole_shares(problem, boxes, _SYNTHESIS_CHANNELS, _MOST_BLOCK)
+        arguments = (
+            dw,
+            problem.sink,
+            shares,
+            Domain(basis.points, basis.parts, problem.kernel, transforms.to_dw),
+            _sums(problem, shares),
+        )
+        program.step(gradient_synthesis_pass, shares.tasks, *arguments, cycles=dw.data.size, flag=problem.flag)
+
+    return Recipe(cycles + 2 * stream_cycles(size, size) + problem.w.data.size + 8000, emit, size)
+
+
+def fused_gradient_in(problem: FilterGradient, bases: Iterable[Basis], kernel: Any) -> Recipe:
+    return cheapest(*[_fused(problem, basis, kernel) for basis in bases])
+
+
+def gradient_passes_in(problem: FilterGradient, bases: Iterable[Basis], kernel: Any) -> Recipe:
+    return cheapest(*[_in_passes(problem, basis, kernel) for basis in bases])
