@@ -1,0 +1,107 @@
+"""One test for each thing that numbanet relies on and that Numba, NumPy or CPython do not promise in Python.
+
+When an upgrade breaks the package, the failure here names the cause.
+"""
+
+import ctypes
+import threading
+
+import numba
+import numpy as np
+import pytest
+from numba import types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic
+
+from numbanet._runtime import launcher, native
+from numbanet._runtime.jit import kernel
+from numbanet._runtime.threads import parallel_for_address
+
+
+@kernel
+def difference(a, b):
+    return a - b
+
+
+def test_layout_of_an_array_object():
+    array = np.zeros((3, 5), np.float32)
+    words = ctypes.cast(id(array), ctypes.POINTER(ctypes.c_int64))
+    assert words[launcher._TYPE] == id(np.ndarray)
+    assert words[launcher._DATA] == array.ctypes.data
+    assert words[launcher._NDIM] & 0xFFFFFFFF == 2
+    assert ctypes.cast(words[launcher._SHAPE], ctypes.POINTER(ctypes.c_int64))[:2] == [3, 5]
+    assert words[launcher._DTYPE] == id(np.dtype("float32"))
+    assert words[launcher._FLAGS] & launcher.WRITABLE == launcher.WRITABLE
+
+
+def test_meaning_of_array_flags():
+    memory = np.zeros(64, np.uint8)
+    for unfit in memory[::2], memory[1:-3].view(np.float32):
+        assert unfit.flags.num & launcher.READABLE != launcher.READABLE
+    memory.flags.writeable = False
+    assert memory.flags.num & launcher.WRITABLE == launcher.READABLE
+
+
+def test_a_builtin_function_can_be_made_from_machine_code():
+    run = launcher.builtin_runner(table := np.zeros(8, np.int64), [], 1024, keeps_gil=True)
+    assert run.__name__ == "run"
+    assert run(table) == launcher.UNFIT
+
+
+def test_a_compiled_library_gives_its_object_code_and_its_declarations():
+    code = native._compile(difference, (types.int64, types.int64), None)
+    assert code.symbol.encode() in code.objects[0]
+    assert code.needs == []
+
+
+def test_numbas_calling_convention():
+    code = native._compile(difference, (types.int64, types.int64), native._c_entry)
+    entry = native._link("numbanet_test_difference", code).entry
+    assert ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(entry)(7, 9) == -2
+
+
+def test_the_compiler_lock_is_reentrant_and_holds_up_compilation():
+    function = numba.njit(lambda: 1)
+    with global_compiler_lock, global_compiler_lock:
+        other = threading.Thread(target=function)
+        other.start()
+        other.join(0.2)
+        assert not function.signatures
+    other.join()
+    assert function.signatures
+
+
+def test_the_threading_layers_launcher_gives_each_iteration_its_words():
+    threads, seen = numba.get_num_threads(), []
+    word, words = ctypes.c_int64, ctypes.POINTER(ctypes.c_int64)
+    body = ctypes.CFUNCTYPE(None, words, words, words, word)(lambda args, count, *_: seen.append((*args[:2], count[0])))
+    launch = ctypes.CFUNCTYPE(None, type(body), words, words, words, word, word, word, word)(parallel_for_address())
+    launch(body, (word * 2)(42, 0), (word * 1)(threads), (word * 2)(0, 1), 0, 0, 2, threads)
+    assert sorted(seen) == [(42, index, 1) for index in range(threads)]
+
+
+def test_numba_instantiates_a_raised_class_on_the_calling_thread():
+    with pytest.raises(KeyError, match=str(threading.get_ident())):
+        numba.njit(lambda: raise_disguised())()
+
+
+class Disguised(Exception):
+    def __new__(cls):
+        raise KeyError(threading.get_ident())
+
+
+@intrinsic
+def raise_disguised(typing_context):
+    def emit(context, builder, signature, arguments):
+        with builder.if_then(context.get_constant(types.boolean, True)):
+            context.call_conv.return_user_exc(builder, Disguised)
+        return context.get_dummy_value()
+
+    return types.none(), emit
+
+
+def test_numba_reads_a_values_own_type():
+    class Typed:
+        _numba_type_ = types.int8
+
+    assert numba.typeof(Typed()) == types.int8
