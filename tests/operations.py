@@ -1,0 +1,65 @@
+"""The package's list of operations, as test parameters, and what the tests of the common rules do with a call."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+import numbanet as nn
+from numbanet._samples import OPERATIONS, Problem, samples
+
+SAMPLES = [sample for name in OPERATIONS if hasattr(nn, name) for sample in samples(name)]
+FUNCTIONS = list({sample.name: sample for sample in reversed(SAMPLES)}.values())[::-1]
+SMALL = Problem()
+
+every_key = pytest.mark.parametrize("sample", SAMPLES, ids=str)
+every_function = pytest.mark.parametrize("sample", FUNCTIONS, ids=str)
+
+
+def takes_out(sample):
+    return "out" in inspect.signature(sample.function).parameters
+
+
+def map_arrays(change, arguments):
+    def visit(value):
+        if isinstance(value, list):
+            return [visit(item) for item in value]
+        return change(value) if isinstance(value, np.ndarray) else value
+
+    return {name: visit(value) for name, value in arguments.items()}
+
+
+def arrays_of(arguments):
+    found = []
+    map_arrays(found.append, arguments)
+    return found
+
+
+def results(sample, arguments, **more):
+    returned = sample.function(**arguments | more)
+    return list(returned) if isinstance(returned, tuple) else [returned]
+
+
+def assert_same_bits(actual, expected, note=""):
+    """NaN may differ in sign and payload, which depend on the order of an instruction's operands."""
+    for got, wanted in zip(actual, expected, strict=True):
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), note
+        assert np.all((got == wanted) | (got != got) & (wanted != wanted)), note
+
+
+def assert_near(actual, expected, tolerance, note=""):
+    """Within a share of the largest value, which is what the error of a sum follows."""
+    for got, wanted in zip(actual, expected, strict=True):
+        largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+        got, wanted = got.astype(complex), wanted.astype(complex)
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * largest, err_msg=str(note), strict=True)
+
+
+def supported(sample, problems, dtype="float32"):
+    """Each problem that the sample's algorithm does not refuse, with its arguments and results."""
+    for problem in problems:
+        arguments = sample.arguments(problem, dtype)
+        try:
+            yield problem, arguments, results(sample, arguments)
+        except nn.UnsupportedError:
+            assert problem != SMALL

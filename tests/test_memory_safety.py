@@ -1,0 +1,92 @@
+"""Kernels stay inside their arrays, and read nothing that was not written.
+
+Every array, constant and workspace is put against a page that faults, so a stray access ends the test's process.
+"""
+
+import ctypes
+import math
+import mmap
+import sys
+
+import numpy as np
+import pytest
+
+from numbanet._core import calls, constants, executable, program, tables
+from numbanet._samples import Problem
+from numbanet._simd import CACHE_LINE, TARGET
+
+from .operations import SAMPLES, SMALL, assert_same_bits, map_arrays, results, supported
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+
+_COLUMNS = TARGET.tile_vectors * TARGET.vector_bytes // 4
+
+# Together they leave every remainder of the register tile in channels, in filters and in each spatial axis.
+TAILS = [
+    Problem(1 + size % 2, size, (5 * size + 3) % (_COLUMNS + 1) + 1, (size % 9 + 1, _COLUMNS + 2 - size))
+    for size in range(1, _COLUMNS + 2)
+]
+OTHER_KINDS = [
+    SMALL,
+    Problem(1, 1, 1, (1, 1)),
+    Problem(1, 3, 17, (13, 37), stride=2),
+    Problem(2, 19, 19, (9, 21), groups=19),
+    Problem(1, 9, 18, (8, 35), stride=2, groups=9),
+    Problem(1, 6, 10, (5, 11), kernel=1, groups=2),
+    Problem(1, 5, 7, (6, 18), kernel=2, stride=2),
+    Problem(1, 1, 1, (11, 43), kernel=5),
+    Problem(2, 3, 5, (67,), kernel=7),
+    Problem(1, 3, 4, (3, 5, 9)),
+]
+
+
+def fenced(shape, dtype, at_end, alignment=1):
+    """An array full of NaN that ends, or begins, at a protected page."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    inside = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, inside + 2 * mmap.PAGESIZE), np.uint8)
+    memory.fill(0xFF)
+    for page in 0, mmap.PAGESIZE + inside:
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + page), mmap.PAGESIZE, 0) == 0
+    return np.ndarray(shape, dtype, memory, mmap.PAGESIZE + at_end * (inside - size) // alignment * alignment)
+
+
+def fenced_results(sample, arguments, at_end):
+    def copy(x):
+        moved = fenced(x.shape, x.dtype, at_end)
+        moved[...] = x
+        return moved
+
+    def empty(shape, dtype):
+        return fenced(shape, dtype, at_end)
+
+    clean = program.clean
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(calls, "_recent", {})
+        patch.setattr(executable, "_WORTH_ALIGNING", 0)
+        patch.setattr(executable, "aligned_empty", empty)
+        patch.setattr(constants, "aligned_empty", empty)
+        patch.setattr(program, "clean", lambda *given: copy(clean(*given)))
+        patch.setattr(tables, "_SMALL_WORKSPACE", 0)
+        patch.setattr(tables, "workspace", lambda size: fenced((size,), np.uint8, at_end, CACHE_LINE))
+        return results(sample, map_arrays(copy, arguments))
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=str)
+def test_no_access_beyond_an_array(sample):
+    for dtype in "float32", "float64":
+        # Filter formats differ only in packing, so one of them sweeps the tiles' tails.
+        tails = TAILS if sample.filter_format is None or sample.filter_format.name == "OIHW" else TAILS[::5]
+        for problem, arguments, expected in supported(sample, OTHER_KINDS + tails, dtype):
+            for at_end in True, False:
+                assert_same_bits(fenced_results(sample, arguments, at_end), expected, (problem, dtype))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="asks the kernel to read the page")
+@pytest.mark.parametrize("at_end", [True, False])
+def test_the_fence_is_where_it_should_be(at_end, tmp_path):
+    x = fenced((3,), np.uint8, at_end)
+    with open(tmp_path / "copy", "wb", buffering=0) as file:
+        assert file.write(x) == 3
+        with pytest.raises(OSError, match="Bad address"):
+            file.write((ctypes.c_char * 1).from_address(x.ctypes.data + (3 if at_end else -1)))

@@ -1,0 +1,61 @@
+"""The same bits for every number of threads, and the same answers from every table of tiles."""
+
+import hashlib
+import pickle
+
+import numba
+import pytest
+
+from numbanet._samples import Problem, Sample
+
+from .operations import SAMPLES, SMALL, assert_near, supported
+from .processes import run
+
+# Few pixels with many channels, the reverse, and depthwise: planners split each differently among threads.
+SHARED_OUT = [Problem(1, 96, 80, (7, 7)), Problem(3, 5, 12, (61, 90)), Problem(4, 24, 24, (20, 20), groups=24)]
+
+TARGETS = [{"NUMBANET_SIMD": name} for name in ("avx512", "avx2", "neon", "sse")] + [{"NUMBA_CPU_NAME": "generic"}]
+QUICK = [Sample(name) for name in ("conv", "matmul", "max_pool", "softmax", "gelu", "permute")]
+QUICK += [Sample("conv", "winograd"), Sample("reduce", "sum")]
+
+
+def digests():
+    return {
+        (str(sample), problem): hashlib.sha256(b"".join(y.tobytes() for y in results)).hexdigest()
+        for sample in SAMPLES
+        for problem, _, results in supported(sample, SHARED_OUT)
+    }
+
+
+def quick_results():
+    problems = [SMALL, Problem(1, 70, 67, (9, 21))]
+    return [y for sample in QUICK for _, _, results in supported(sample, problems) for y in results]
+
+
+def elsewhere(function, before="", **environment):
+    """What a function of this module returns in another process."""
+    script = f"import pickle, {__name__} as tests\n{before}\nprint(pickle.dumps(tests.{function.__name__}()).hex())"
+    return pickle.loads(bytes.fromhex(run(script, **environment)))
+
+
+@pytest.fixture(scope="module")
+def on_one_thread():
+    threads = numba.get_num_threads()
+    numba.set_num_threads(1)
+    try:
+        return digests()
+    finally:
+        numba.set_num_threads(threads)
+
+
+@pytest.mark.parametrize(("most", "threads"), [(1, 1), (3, 3), (64, 2)])
+def test_same_bits_for_every_thread_count(on_one_thread, most, threads):
+    before = f"numba.set_num_threads({threads}); nn._core.tables.WORTH_THREADS = 0"
+    others = elsewhere(digests, before, NUMBA_NUM_THREADS=most, OMP_WAIT_POLICY="passive")
+    assert [key for key, digest in on_one_thread.items() if others[key] != digest] == []
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: next(iter(target.values())))
+def test_other_targets_agree_with_this_one(target):
+    """`make test-targets` runs the whole suite on each."""
+    assert_near(elsewhere(quick_results, **target), quick_results(), 5e-5)

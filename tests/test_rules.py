@@ -1,0 +1,256 @@
+"""The rules for inputs, results, `out`, dtypes and empty axes, which hold for every operation."""
+
+import array
+import contextlib
+import inspect
+import tempfile
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import numbanet as nn
+from numbanet._core import calls, dispatch
+from numbanet._samples import OPERATIONS
+
+from .operations import (
+    FUNCTIONS,
+    SAMPLES,
+    SMALL,
+    arrays_of,
+    assert_near,
+    assert_same_bits,
+    every_function,
+    every_key,
+    map_arrays,
+    results,
+    takes_out,
+)
+
+SEVERAL_RESULTS = {"batch_norm_training", "batch_norm_backward"}
+FFTS = {"fft", "ifft", "rfft", "irfft"}
+TAKE_COMPLEX = {"fft", "ifft", "irfft", "concat", "permute", "pad", "scatter", "lsh_projection"}
+KEEP_INTEGERS = {"pad", "permute", "scatter", "pool", "max_pool", "relu", "matmul", "eltwise", "add", "multiply", "concat"}
+
+with_out = pytest.mark.parametrize("sample", list(filter(takes_out, FUNCTIONS)), ids=str)
+
+
+def test_the_list_has_every_public_function():
+    public = {name for name in nn.__all__ if inspect.isfunction(getattr(nn, name))}
+    assert set(OPERATIONS) == public - {"plan", "kernels", "find_conv_algorithms"}
+    assert {record.operation for record in nn.kernels()} <= set(OPERATIONS)
+
+
+def test_the_samples_reach_every_key_of_the_table(monkeypatch):
+    class Watched(dict):
+        def __getitem__(self, key):
+            unused.discard(key)
+            return super().__getitem__(key)
+
+    unused = {record[:4] for record in nn.kernels()}
+    monkeypatch.setattr(dispatch, "_table", Watched(dispatch._table))
+    monkeypatch.setattr(calls, "_recent", {})
+    for sample in SAMPLES:
+        results(sample, sample.arguments(SMALL))
+    assert not unused
+
+
+def test_every_function_with_one_result_takes_out():
+    assert {sample.name for sample in FUNCTIONS if not takes_out(sample)} <= SEVERAL_RESULTS
+
+
+class OnlyDLPack:
+    def __init__(self, x):
+        self.__dlpack__, self.__dlpack_device__ = x.__dlpack__, x.__dlpack_device__
+
+
+def read_only(x):
+    x = x.copy()
+    x.flags.writeable = False
+    return x
+
+
+def strided(x):
+    return np.stack([x, x], axis=-1)[..., 0]
+
+
+def unaligned(x):
+    moved = np.ndarray(x.shape, x.dtype, bytearray(x.nbytes + 1), 1)
+    moved[...] = x
+    return moved
+
+
+def memory_mapped(x):
+    with tempfile.TemporaryFile() as file:
+        mapped = np.memmap(file, x.dtype, "w+", shape=x.size).reshape(x.shape)
+    mapped[...] = x
+    return mapped
+
+
+ODD_OUTS = {
+    "strided": strided,
+    "reversed": lambda x: np.flip(np.flip(x).copy()) if x.ndim else x.copy(),
+    "Fortran": lambda x: x.copy("F"),
+    "unaligned": unaligned,
+    "big-endian": lambda x: x.astype(x.dtype.newbyteorder()),
+    "memory map": memory_mapped,
+    "another dtype object": lambda x: x.copy().view(x.dtype.newbyteorder("=")),
+}
+ODD_INPUTS = ODD_OUTS | {
+    "read-only": read_only,
+    "broadcast": lambda x: np.broadcast_to(x[:1], x.shape) if x.ndim else x,
+    "list": lambda x: x.tolist(),
+    "buffer": memoryview,
+    "DLPack": OnlyDLPack,
+}
+
+
+def clean_copy(value):
+    x = np.from_dlpack(value) if isinstance(value, OnlyDLPack) else np.asarray(value)
+    return np.array(x, x.dtype.name, order="C")
+
+
+@every_function
+def test_odd_inputs_give_the_result_of_a_clean_copy(sample):
+    arguments = sample.arguments(SMALL)
+    for kind, make_odd in ODD_INPUTS.items():
+        expected = results(sample, map_arrays(lambda x, make_odd=make_odd: clean_copy(make_odd(x)), arguments))
+        assert_same_bits(results(sample, map_arrays(make_odd, arguments)), expected, kind)
+
+
+@pytest.mark.torch
+@every_function
+def test_pytorch_tensors_are_inputs(sample):
+    import torch
+
+    arguments = sample.arguments(SMALL)
+    tensors = map_arrays(lambda x: torch.tensor(x, requires_grad=x.dtype.kind == "f"), arguments)
+    assert_same_bits(results(sample, tensors), results(sample, arguments))
+
+
+def test_byte_order_and_standard_library_arrays():
+    assert nn.relu(np.array([1, -2, 3], ">f4")).tolist() == nn.relu(array.array("f", [1, -2, 3])).tolist() == [1, 0, 3]
+
+
+@every_function
+def test_what_is_not_an_array_of_numbers_is_refused(sample):
+    arguments = sample.arguments(SMALL)
+    for victim in arrays_of(arguments):
+        with pytest.raises(TypeError, match="mask"):
+            results(sample, map_arrays(lambda x, victim=victim: np.ma.array(x) if x is victim else x, arguments))
+        for junk in victim.astype(str), victim.astype(object), [[1], [2, 3]], {}:
+            with pytest.raises((TypeError, ValueError)):
+                results(sample, map_arrays(lambda x, old=victim, new=junk: new if x is old else x, arguments))
+
+
+@every_key
+def test_inputs_are_unchanged_and_results_are_new(sample):
+    arguments = sample.arguments(SMALL)
+    first, second = results(sample, arguments), results(sample, arguments)
+    assert_same_bits(arrays_of(arguments), arrays_of(sample.arguments(SMALL)))
+    assert_same_bits(first, second)
+    for result in first:
+        assert type(result) is np.ndarray and result.flags.c_contiguous and result.flags.writeable
+        assert not any(np.may_share_memory(result, other) for other in (*second, *arrays_of(arguments)))
+
+
+@with_out
+def test_odd_outs_are_filled_and_returned(sample):
+    arguments = sample.arguments(SMALL)
+    expected = results(sample, arguments)
+    for kind, make_odd in ODD_OUTS.items():
+        out = make_odd(np.full_like(expected[0], 77))
+        returned = results(sample, arguments, out=out)
+        assert returned[0] is out, kind
+        assert_same_bits([clean_copy(out), *returned[1:]], expected, kind)
+
+
+@with_out
+def test_out_may_overlap_any_input(sample):
+    arguments = sample.arguments(SMALL)
+    expected = results(sample, arguments)[0]
+    for victim in arrays_of(arguments):
+        for shift in 0, 8:
+            memory = np.zeros(victim.nbytes + expected.nbytes + shift, np.uint8)
+            moved, out = np.ndarray(victim.shape, victim.dtype, memory), np.ndarray(expected.shape, expected.dtype, memory, shift)
+            moved[...] = victim
+            results(sample, map_arrays(lambda x, old=victim, new=moved: new if x is old else x, arguments), out=out)
+            assert_same_bits([out], [expected])
+
+
+@with_out
+def test_a_wrong_out_is_refused_and_untouched(sample):
+    arguments = sample.arguments(SMALL)
+    right = np.zeros_like(results(sample, arguments)[0])
+    for out in np.zeros((*right.shape, 2), right.dtype), right.astype("i2"), read_only(right), np.ma.array(right), [0]:
+        with pytest.raises((TypeError, ValueError), match="out"):
+            results(sample, arguments, out=out)
+        assert not np.any(out)
+
+
+def recast(arguments, dtype):
+    """The arguments with their data in another dtype. A hash's inputs are bytes, and stay as they are."""
+    return arguments if "seeds" in arguments else map_arrays(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, arguments)
+
+
+@every_key
+def test_float64_is_native_and_agrees_with_float32(sample):
+    arguments = sample.arguments(SMALL)
+    singles, doubles = results(sample, arguments), results(sample, recast(arguments, "float64"))
+    wider = {"float32": "float64", "complex64": "complex128"}
+    assert [y.dtype.name for y in doubles] == [wider.get(y.dtype.name, y.dtype.name) for y in singles]
+    assert_near(singles, doubles, 5e-5)
+
+
+@every_function
+@pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+def test_half_precision_is_computed_in_float32(sample, half):
+    arguments = sample.arguments(SMALL)
+    rounded = map_arrays(lambda x: x.astype(half).astype(x.dtype) if x.dtype.kind == "f" else x, arguments)
+    expected, actual = results(sample, rounded), results(sample, recast(rounded, half))
+    if expected[0].dtype == np.float32 and sample.name not in FFTS:
+        assert actual[0].dtype == half
+    assert_near(actual, expected, float(ml_dtypes.finfo(half).eps))
+
+
+@every_function
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32"])
+def test_integers_stay_exact_or_become_floats(sample, dtype):
+    arguments = sample.arguments(SMALL, dtype)
+    actual = results(sample, arguments)
+    if sample.name in KEEP_INTEGERS:
+        assert actual[0].dtype == dtype
+    elif sample.name != "lsh_projection":
+        floats = np.result_type(dtype, np.float32)
+        assert_same_bits(actual, results(sample, map_arrays(lambda x: x.astype(floats) if x.dtype == dtype else x, arguments)))
+
+
+@every_function
+def test_complex_is_for_the_ffts_and_data_movement(sample):
+    arguments = sample.arguments(SMALL, "complex64")
+    if sample.name in TAKE_COMPLEX:
+        assert_near(results(sample, recast(sample.arguments(SMALL), "complex64")), results(sample, sample.arguments(SMALL)), 1e-6)
+    else:
+        with pytest.raises(TypeError, match="complex"):
+            results(sample, arguments)
+
+
+@every_key
+def test_an_empty_batch_gives_an_empty_result_or_a_sum_of_nothing(sample):
+    if sample.name == "batch_norm_training":
+        pytest.skip("the statistics of nothing are undefined")
+    usual, empty = (results(sample, sample.arguments(SMALL._replace(batch=batch)))[0] for batch in (3, 0))
+    if usual.shape[:1] == (3,) and sample.name != "lsh_projection" and "w_shape" not in sample.arguments(SMALL):
+        assert empty.shape == (0, *usual.shape[1:])
+    elif sample.name != "lsh_projection":
+        assert_same_bits([empty], [np.zeros_like(usual)])
+
+
+@every_key
+@pytest.mark.parametrize("sizes", [{"channels": 0}, {"filters": 0}, {"spatial": (0, 4)}, {"spatial": (4, 0)}], ids=str)
+def test_other_empty_axes_give_a_whole_result_or_a_clear_error(sample, sizes):
+    with contextlib.suppress(ValueError):
+        arguments = sample.arguments(SMALL._replace(**sizes))
+        expected = results(sample, arguments)
+        if takes_out(sample):
+            assert_same_bits(results(sample, arguments, out=np.full_like(expected[0], 77)), expected)
