@@ -65,7 +65,7 @@ __version__ = "0.1.0"
 __all__ = [name for name in dir() if not name.startswith("_")]
 
 # Pickles, tracebacks and help() then show the public path, which stays the same from release to release.
-for _name in __all__:
+for _name in set(__all__) - {"layers"}:
     globals()[_name].__module__ = __name__
 
 _njit.define_functions(globals())

@@ -206,4 +206,6 @@ def samples(name: str) -> Iterator[Sample]:
     has_default = not mode or parameters[mode].default is not inspect.Parameter.empty
     formats: list[Any] = list(nn.DataFormat) if "data_format" in parameters else [None]
     everything = [Sample(name)] * has_default + keys
-    yield from dict.fromkeys(key._replace(data_format=key.data_format or each) for key in everything for each in formats)
+    yield from dict.fromkeys(
+        key._replace(data_format=key.data_format or each) for key in everything for each in formats
+    )

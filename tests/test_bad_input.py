@@ -10,14 +10,26 @@ import numbanet as nn
 from numbanet._runtime import memory
 from numbanet._samples import Problem
 
-from .operations import SAMPLES, SMALL, arrays_of, assert_near, assert_same_bits, every_function, map_arrays, results, takes_out
+from .operations import (
+    SAMPLES,
+    SMALL,
+    arrays_of,
+    assert_near,
+    assert_same_bits,
+    every_function,
+    map_arrays,
+    results,
+    takes_out,
+)
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 
 integers = st.integers(-3, 8) | st.sampled_from([2**31, 2**33, 2**48, 2**62, 2**63, -(2**63), 10**30])
 scalars = st.one_of(
     integers,
-    st.sampled_from([None, True, 0.5, 2.0, -1.5, 1e300, float("nan"), float("inf"), 1j, b"same", np.float32(2), object]),
+    st.sampled_from(
+        [None, True, 0.5, 2.0, -1.5, 1e300, float("nan"), float("inf"), 1j, b"same", np.float32(2), object]
+    ),
     st.sampled_from(["", "same", "full", "causal", "max", "sum", "none", "HW", "NHWC", "HWIO", "edge", "nonsense"]),
     st.sampled_from([*nn.PadMode, *nn.RoundMode, nn.SoftmaxMode.INVALID, nn.ActivationType.UNKNOWN]),
 )

@@ -61,9 +61,9 @@ def test_a_second_run_of_a_network_compiles_nothing():
 def test_an_edit_to_the_simd_layer_invalidates_the_cache(cache, tmp_path):
     copy = shutil.copytree(ROOT / "numbanet", tmp_path / "numbanet", ignore=shutil.ignore_patterns("__pycache__"))
     assert relu(cache, cwd=tmp_path) == LOADED
-    with open(copy / "_simd/arithmetic.py", "a") as source:
-        source.write("\n_where = where\nwhere = traced(lambda *arguments: _where(*arguments))\n")
-    assert relu(cache, cwd=tmp_path) == COMPILED
+    with open(copy / "_simd/memory.py", "a") as source:
+        source.write("_store = store\n@traced\ndef store(y, value, live=None):\n    _store(y, value + 1, live)\n")
+    assert relu(cache, cwd=tmp_path) == "[1. 3.]\ncompiled"
 
 
 def test_another_target_has_entries_of_its_own(cache):

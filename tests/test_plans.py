@@ -65,7 +65,9 @@ def apply(plan, x):
 
 
 def test_a_frozen_network_pickles_by_public_names():
-    network = layers.Sequential(layers.Conv(np.ones((2, 1, 3, 3)), padding=1), layers.Activation("relu"), layers.Flatten())
+    network = layers.Sequential(
+        layers.Conv(np.ones((2, 1, 3, 3)), padding=1), layers.Activation("relu"), layers.Flatten()
+    )
     plan, x = network.freeze((1, 1, 4, 4)), np.ones((1, 1, 4, 4), "float32")
     assert modules_in(pickle.dumps(plan)) <= {"numbanet", "numbanet.layers"}
     assert_same_bits([pickle.loads(pickle.dumps(plan))(x), apply(plan, x)], [plan(x)] * 2)

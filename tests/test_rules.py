@@ -30,7 +30,19 @@ from .operations import (
 SEVERAL_RESULTS = {"batch_norm_training", "batch_norm_backward"}
 FFTS = {"fft", "ifft", "rfft", "irfft"}
 TAKE_COMPLEX = {"fft", "ifft", "irfft", "concat", "permute", "pad", "scatter", "lsh_projection"}
-KEEP_INTEGERS = {"pad", "permute", "scatter", "pool", "max_pool", "relu", "matmul", "eltwise", "add", "multiply", "concat"}
+KEEP_INTEGERS = {
+    "pad",
+    "permute",
+    "scatter",
+    "pool",
+    "max_pool",
+    "relu",
+    "matmul",
+    "eltwise",
+    "add",
+    "multiply",
+    "concat",
+}
 
 with_out = pytest.mark.parametrize("sample", list(filter(takes_out, FUNCTIONS)), ids=str)
 
@@ -172,7 +184,10 @@ def test_out_may_overlap_any_input(sample):
     for victim in arrays_of(arguments):
         for shift in 0, 8:
             memory = np.zeros(victim.nbytes + expected.nbytes + shift, np.uint8)
-            moved, out = np.ndarray(victim.shape, victim.dtype, memory), np.ndarray(expected.shape, expected.dtype, memory, shift)
+            moved, out = (
+                np.ndarray(victim.shape, victim.dtype, memory),
+                np.ndarray(expected.shape, expected.dtype, memory, shift),
+            )
             moved[...] = victim
             results(sample, map_arrays(lambda x, old=victim, new=moved: new if x is old else x, arguments), out=out)
             assert_same_bits([out], [expected])
@@ -190,7 +205,11 @@ def test_a_wrong_out_is_refused_and_untouched(sample):
 
 def recast(arguments, dtype):
     """The arguments with their data in another dtype. A hash's inputs are bytes, and stay as they are."""
-    return arguments if "seeds" in arguments else map_arrays(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, arguments)
+    return (
+        arguments
+        if "seeds" in arguments
+        else map_arrays(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x, arguments)
+    )
 
 
 @every_key
@@ -222,14 +241,20 @@ def test_integers_stay_exact_or_become_floats(sample, dtype):
         assert actual[0].dtype == dtype
     elif sample.name != "lsh_projection":
         floats = np.result_type(dtype, np.float32)
-        assert_same_bits(actual, results(sample, map_arrays(lambda x: x.astype(floats) if x.dtype == dtype else x, arguments)))
+        assert_same_bits(
+            actual, results(sample, map_arrays(lambda x: x.astype(floats) if x.dtype == dtype else x, arguments))
+        )
 
 
 @every_function
 def test_complex_is_for_the_ffts_and_data_movement(sample):
     arguments = sample.arguments(SMALL, "complex64")
     if sample.name in TAKE_COMPLEX:
-        assert_near(results(sample, recast(sample.arguments(SMALL), "complex64")), results(sample, sample.arguments(SMALL)), 1e-6)
+        assert_near(
+            results(sample, recast(sample.arguments(SMALL), "complex64")),
+            results(sample, sample.arguments(SMALL)),
+            1e-6,
+        )
     else:
         with pytest.raises(TypeError, match="complex"):
             results(sample, arguments)
