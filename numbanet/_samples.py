@@ -114,10 +114,14 @@ def _projection(a: _Arrays) -> dict[str, Any]:
     return {"seeds": seeds, "data": a.any(rows, *a.problem.spatial), "weights": a.any(rows)}
 
 
+_PADDINGS = "edge", "wrap"
+
+
 class Operation(NamedTuple):
     arguments: Callable[[_Arrays], dict[str, Any]]
     mode: str = ""  # the parameter that takes a key's mode
     forward: str = ""  # for a gradient whose `dy` has the shape of this function's result
+    named_modes: tuple[str, ...] = ()  # modes that no enum has
 
 
 OPERATIONS = {
@@ -158,8 +162,10 @@ OPERATIONS = {
     "reduce_backward": Operation(lambda a: OPERATIONS["reduce"].arguments(a), "mode", forward="reduce"),
     "concat": Operation(lambda a: {"arrays": [a.x(), a.x()], "axis": -1}),
     "permute": Operation(lambda a: {"x": a.x(), "axes": (0, *range(2, a.x().ndim), 1)}),
-    "pad": Operation(lambda a: {"x": a.x(), **_widths(a)}, "mode"),
-    "pad_backward": Operation(lambda a: {"dy": np.pad(a.x(), _widths(a)["widths"]), **_widths(a)}, "mode"),
+    "pad": Operation(lambda a: {"x": a.x(), **_widths(a)}, "mode", named_modes=_PADDINGS),
+    "pad_backward": Operation(
+        lambda a: {"dy": np.pad(a.x(), _widths(a)["widths"]), **_widths(a)}, "mode", named_modes=_PADDINGS
+    ),
     "resize": Operation(lambda a: {"x": a.x(), "size": a.larger}, "method"),
     "resize_backward": Operation(lambda a: {"dy": a.x(strided=True), "x_shape": a.x().shape}, "method"),
     "scatter": Operation(_scatter, "reduction"),
@@ -205,7 +211,7 @@ def samples(name: str) -> Iterator[Sample]:
     keys = [Sample(*record[:4]) for record in nn.kernels() if record.operation == name]
     has_default = not mode or parameters[mode].default is not inspect.Parameter.empty
     formats: list[Any] = list(nn.DataFormat) if "data_format" in parameters else [None]
-    everything = [Sample(name)] * has_default + keys
+    everything = [Sample(name)] * has_default + keys + [Sample(name, mode) for mode in OPERATIONS[name].named_modes]
     yield from dict.fromkeys(
         key._replace(data_format=key.data_format or each) for key in everything for each in formats
     )

@@ -8,7 +8,7 @@ import pytest
 import numbanet as nn
 from numbanet._samples import OPERATIONS, Problem, samples
 
-SAMPLES = [sample for name in OPERATIONS if hasattr(nn, name) for sample in samples(name)]
+SAMPLES = [sample for name in OPERATIONS for sample in samples(name)]
 FUNCTIONS = list({sample.name: sample for sample in reversed(SAMPLES)}.values())[::-1]
 SMALL = Problem()
 

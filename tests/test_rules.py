@@ -197,7 +197,13 @@ def test_out_may_overlap_any_input(sample):
 def test_a_wrong_out_is_refused_and_untouched(sample):
     arguments = sample.arguments(SMALL)
     right = np.zeros_like(results(sample, arguments)[0])
-    for out in np.zeros((*right.shape, 2), right.dtype), right.astype("i2"), read_only(right), np.ma.array(right), [0]:
+    for out in (
+        np.zeros((*right.shape, 2), right.dtype),
+        np.zeros(right.shape, "i2"),
+        read_only(right),
+        np.ma.array(right),
+        [0],
+    ):
         with pytest.raises((TypeError, ValueError), match="out"):
             results(sample, arguments, out=out)
         assert not np.any(out)
@@ -239,7 +245,7 @@ def test_integers_stay_exact_or_become_floats(sample, dtype):
     actual = results(sample, arguments)
     if sample.name in KEEP_INTEGERS:
         assert actual[0].dtype == dtype
-    elif sample.name != "lsh_projection":
+    elif sample.name not in {"lsh_projection", *FFTS}:  # the FFTs give NumPy's dtypes
         floats = np.result_type(dtype, np.float32)
         assert_same_bits(
             actual, results(sample, map_arrays(lambda x: x.astype(floats) if x.dtype == dtype else x, arguments))
@@ -248,10 +254,10 @@ def test_integers_stay_exact_or_become_floats(sample, dtype):
 
 @every_function
 def test_complex_is_for_the_ffts_and_data_movement(sample):
-    arguments = sample.arguments(SMALL, "complex64")
+    arguments = recast(sample.arguments(SMALL), "complex64")
     if sample.name in TAKE_COMPLEX:
         assert_near(
-            results(sample, recast(sample.arguments(SMALL), "complex64")),
+            results(sample, arguments),
             results(sample, sample.arguments(SMALL)),
             1e-6,
         )

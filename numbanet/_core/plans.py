@@ -29,6 +29,9 @@ class Input:
     def __repr__(self) -> str:
         return f"Input({self.shape}, {self.dtype.name!r})"
 
+    def __array__(self, *args: Any, **options: Any) -> np.ndarray:
+        raise TypeError("an Input has no values: it stands for an array in nn.plan(function, Input(...), ...)")
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Input, (self.shape, self.dtype)
 
