@@ -98,7 +98,7 @@ def main() -> int:
     if options.peers is None:
         options.peers = [] if options.check else EVERY_PEER
     if options.check:
-        options.rounds, options.threads = 0, options.threads[-1:]
+        options.rounds, options.threads = 0, options.threads[:1]
     if options.json and (options.check or not options.json.parent.is_dir()):
         parser.error("--json needs an existing folder, and times, which --check does not take")
     workloads = [workload for workload in chosen(options.group) if matches(workload, options.match)]
