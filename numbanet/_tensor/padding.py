@@ -25,7 +25,8 @@ Widths = Sequence[tuple[int, int]]
 
 for _mode in (PaddingMode.CONSTANT, PaddingMode.REFLECT, PaddingMode.SYMMETRIC, None):  # None: "edge" and "wrap"
     register("pad", _mode, pad_rows)
-    register("pad_backward", _mode, fold_padding)
+    if _mode is not PaddingMode.CONSTANT:  # whose gradient is only a crop
+        register("pad_backward", _mode, fold_padding)
 
 
 def _key(mode: PaddingMode | str) -> PaddingMode | None:
