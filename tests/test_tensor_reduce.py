@@ -111,7 +111,8 @@ def test_float16_is_summed_in_a_wider_type():
 def test_a_float32_sum_does_not_stall(transposed):
     x = np.ones((1001, 2), np.float32)
     x[0] = 2**24
-    assert nn.reduce(x.T if transposed else x, "sum", int(transposed)).tolist() == [16778216] * 2
+    sums = nn.reduce(x.T if transposed else x, "sum", int(transposed))
+    assert sums.tolist() == pytest.approx([16778216] * 2, rel=0, abs=4)  # two levels of rounding, then float64
 
 
 @pytest.mark.parametrize(("dtype", "scale"), [("f4", 1e30), ("f4", 1e-30), ("f8", 1e300), ("f8", 1e-310)])

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from .._core.tensors import Tensor
@@ -71,7 +72,7 @@ def folded(
             shape = (*shape[: run[0]], ceil_div(count, piece), *shape[run[0] + 1 :])
         y = program.tensor(shape, dtype if last else identity.dtype)
         extent = Extent(count, piece, identity, float(cells), factor if last else None)
-        arguments = x, pass_shifts, y, grid, extent, Fold(term, fold.combine, fold.finish if last else same)
+        arguments = x, pass_shifts, y, grid, extent, replace(fold, term=term, finish=fold.finish if last else same)
         cycles = x.nbytes / 24 + y.size * (16 if inner == 1 else 0.5)
         program.step(by if inner == 1 else fold_columns, grid.tasks, *arguments, cycles=cycles)
         if last:

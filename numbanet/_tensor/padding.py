@@ -15,11 +15,10 @@ from .._core.enums import PaddingMode
 from .._core.options import is_sequence, read_integer
 from .._core.program import Program
 from .._core.tensors import Tensor
-from .._simd import lanes
 from .maps import as_words, sliced
 from .padding_kernels import PaddedAxis, Padding, fold_padding, pad_rows
 from .padding_modes import border_indices, read_padding_mode
-from .walks import cut, strides_of
+from .walks import cut, line_lanes, strides_of
 
 Widths = Sequence[tuple[int, int]]
 
@@ -108,7 +107,7 @@ def padded(x: Tensor, widths: Widths, mode: PaddingMode | str = PaddingMode.CONS
     grid = cut(math.prod(planes), height, width, max(CHUNK // columns.stride, 1))
     table = program.constant(outer[:0:-1], np.int64)
     padding = Padding(grid, table, len(outer[1:]), rows, columns, program.constant(borders))
-    pattern = as_words(program.constant(np.full(lanes(as_words(y).dtype) + 1, value, x.dtype)))
+    pattern = as_words(program.constant(np.full(line_lanes(as_words(y)) + 1, value, x.dtype)))
     arguments = as_words(x.at(first)), as_words(y), padding, pattern if mode is PaddingMode.CONSTANT else None
     program.step(lookup("pad", _key(mode)).kernel, grid.tasks, *arguments, cycles=y.nbytes / 16)
     return y

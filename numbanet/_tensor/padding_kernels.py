@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from .._runtime.jit import In, Out, kernel
 from .._simd import Pointer, Variable, either, lanes, load, loop, maximum, minimum, spans, store, traced, when, where
 from .padding_modes import NO_SOURCE
-from .walks import Grid, blocks, cover, take
+from .walks import Grid, blocks, cover, fitting_width, line_lanes, overlapping, take
 
 
 class PaddedAxis(NamedTuple):
@@ -29,13 +29,8 @@ def _source(axis: PaddedAxis, borders: Pointer, position: Any) -> Any:
 
 
 def _copy(x: Pointer, y: Pointer, count: Any) -> None:
-    for i, width in cover(count, lanes(y)):
+    for i, width in cover(count, line_lanes(y)):
         store(y + i, take(x + i, width))
-
-
-def _fill(pattern: Pointer, y: Pointer, count: Any) -> None:
-    for i, width in cover(count, lanes(y)):
-        store(y + i, take(pattern + (i & 1), width))  # the widest values are two words
 
 
 def _plane_start(outer: Pointer, depth: Any, borders: Pointer, plane: Any) -> Any:
@@ -58,43 +53,50 @@ class Padding(NamedTuple):
     borders: Any
 
 
-def _pad_row(x: Pointer, y: Pointer, first: Any, stop: Any, padding: Padding, pattern: Pointer | None) -> None:
-    """Write the cells from `first` to `stop` of one padded row."""
-    axis, cell = padding.columns, padding.columns.stride
-    data_first, data_stop = (minimum(maximum(axis.before + edge, first), stop) for edge in (0, axis.size))
-    for begin, end, skipped in ((first, data_first, 0), (data_stop, stop, axis.size)):
-        if pattern is not None:
-            _fill(pattern, y + begin * cell, (end - begin) * cell)
-        else:
-            sources = padding.borders + (axis.borders - skipped)
-            for single in either(cell == 1):
-                for column in loop(begin, end):
-                    if single:
-                        y[column] = x[sources[column]]
-                    else:
-                        _copy(x + sources[column] * cell, y + column * cell, cell)
-    _copy(x + (data_first - axis.before) * cell, y + data_first * cell, (data_stop - data_first) * cell)
+def _fill(pattern: Pointer, y: Pointer, start: Any, stop: Any, width: int, limit: Any) -> None:
+    """Set the words from `start` to `stop`, and perhaps their neighbours, but none at `limit` or beyond."""
+    for i in loop(start, stop, width):
+        i = minimum(i, limit - width)
+        store(y + i, take(pattern + (i & 1), width))  # the widest values are two words
+
+
+def _repeat_cells(x: Pointer, y: Pointer, sources: Pointer, start: Any, stop: Any, cell: Any) -> None:
+    for single in either(cell == 1):
+        for column in loop(start, stop):
+            if single:
+                y[column] = x[sources[column]]
+            else:
+                _copy(x + sources[column] * cell, y + column * cell, cell)
 
 
 @traced
 def _pad_blocks(task: Any, x: Pointer, y: Pointer, padding: Padding, pattern: Pointer | None) -> None:
-    grid, cell = padding.grid, padding.columns.stride
+    grid, axis, cell = padding.grid, padding.columns, padding.columns.stride
     for block in blocks(grid, task):
         plane_start = _plane_start(padding.outer, padding.depth, padding.borders, block.plane)
-        for row in loop(block.first_row, block.first_row + block.rows):
-            target = y + (block.plane * grid.rows + row) * grid.columns * cell
-            source, first = _source(padding.rows, padding.borders, row), block.first_column
-            for blank in either(pattern is not None and minimum(source, plane_start) < 0):
-                if blank and pattern is not None:
-                    _fill(pattern, target + first * cell, block.columns * cell)
-                else:
-                    data = x + (plane_start + source * padding.rows.stride)
-                    _pad_row(data, target, first, first + block.columns, padding, pattern)
+        first, stop = block.first_column, block.first_column + block.columns
+        data_first, data_stop = (minimum(maximum(axis.before + edge, first), stop) for edge in (0, axis.size))
+        count = (data_stop - data_first) * cell
+        for width in fitting_width(where(count > 0, count, block.columns * cell), line_lanes(y)):
+            for row in loop(block.first_row, block.first_row + block.rows):
+                target = y + (block.plane * grid.rows + row) * grid.columns * cell
+                source = _source(padding.rows, padding.borders, row)
+                data = x + (plane_start + source * padding.rows.stride)
+                blank = minimum(source, plane_start) < 0
+                if pattern is None:
+                    sources = padding.borders + axis.borders
+                    _repeat_cells(data, target, sources, first, data_first, cell)
+                    _repeat_cells(data, target, sources - axis.size, data_stop, stop, cell)
+                else:  # first, so that the data overwrites what whole vectors spill
+                    _fill(pattern, target, first * cell, where(blank, data_stop, data_first) * cell, width, stop * cell)
+                    _fill(pattern, target, data_stop * cell, stop * cell, width, stop * cell)
+                for i in overlapping(where(blank, 0, count), width):
+                    store(target + (data_first * cell + i), take(data + ((data_first - axis.before) * cell + i), width))
 
 
 @kernel
 def pad_rows(task: int, x: In, y: Out, padding: Padding, pattern: Any) -> None:
-    """`pattern` holds the constant, repeated for a vector and a word more; it is None in the other modes."""
+    """`pattern` holds the constant, repeated for a cache line and a word more; it is None in the other modes."""
     _pad_blocks(task, x, y, padding, pattern)
 
 

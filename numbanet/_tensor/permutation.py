@@ -1,12 +1,13 @@
 """`permute`: a copy of rows where the last axis stays, and otherwise cache-sized blocks of register transposes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .._core.calls import call
+from .._core.casts import CHUNK
 from .._core.dispatch import lookup, register
 from .._core.options import is_integer, is_sequence, read_axis
 from .._core.program import Program
@@ -15,6 +16,7 @@ from .._runtime.jit import In, Out, kernel
 from .._simd import Pointer, Vector, lanes, loop, minimum, shuffle, store, traced, transpose
 from .maps import as_words, move
 from .walks import (
+    Block,
     Loop,
     Walk,
     blocks,
@@ -44,35 +46,35 @@ class Weave:
     interleave: bool  # from planes to pixels, or else back
 
 
-def _transpose_tile(x: Pointer, x_stride: Any, y: Pointer, y_stride: Any, row: Any, column: Any, side: int) -> None:
-    tile = [take(x + ((column + i) * x_stride + row), side) for i in range(side)]
-    for i, vector in enumerate(transpose(tile)):
-        store(y + ((row + i) * y_stride + column), vector)
+def _tiles(block: Block, side: int, in_order: str) -> Iterator[tuple[Any, Any]]:
+    """The (row, column) of each tile, so that either the reads or the writes follow each other in memory."""
+    outer, inner = (block.columns, block.rows) if in_order == "reads" else (block.rows, block.columns)
+    for slow in overlapping(outer, side):
+        for fast in overlapping(inner, side):
+            yield (fast, slow) if in_order == "reads" else (slow, fast)
 
 
 @traced
-def _transpose_blocks(task: Any, x: Pointer, y: Pointer, walk: Walk, stage: Pointer | None) -> None:
+def _transpose_blocks(task: Any, x: Pointer, y: Pointer, walk: Walk, stage: Pointer | None, in_order: str) -> None:
     x_stride, y_stride = walk.column_strides[0], walk.row_strides[1]
     for block in blocks(walk.grid, task):
         source, target = corners(walk, block, (x, y))
         for side in fitting_width(minimum(block.rows, block.columns), min(lanes(x), _LARGEST_TILE)):
-            if stage is None:
-                for row in overlapping(block.rows, side):
+            written = (target, y_stride) if stage is None else (stage, _STAGE_STRIDE)
+            for row, column in _tiles(block, side, in_order):
+                tile = [take(source + ((column + i) * x_stride + row), side) for i in range(side)]
+                for i, vector in enumerate(transpose(tile)):
+                    store(written[0] + ((row + i) * written[1] + column), vector)
+            if stage is not None:
+                for row in loop(block.rows):
                     for column in overlapping(block.columns, side):
-                        _transpose_tile(source, x_stride, target, y_stride, row, column, side)
-                continue
-            for column in overlapping(block.columns, side):
-                for row in overlapping(block.rows, side):
-                    _transpose_tile(source, x_stride, stage, _STAGE_STRIDE, row, column, side)
-            for row in loop(block.rows):
-                for column in overlapping(block.columns, side):
-                    store(target + (row * y_stride + column), take(stage + (row * _STAGE_STRIDE + column), side))
+                        store(target + (row * y_stride + column), take(stage + (row * _STAGE_STRIDE + column), side))
 
 
 @kernel
-def transpose_tiles(task: int, x: In, y: Out, walk: Walk, stage: Any) -> None:
-    """The walk's rows are contiguous in `x`, and its columns in `y`. Through `stage`, both are passed in order."""
-    _transpose_blocks(task, x, y, walk, stage)
+def transpose_tiles(task: int, x: In, y: Out, walk: Walk, stage: Any, in_order: str) -> None:
+    """The walk's rows are contiguous in `x`, and its columns in `y`. A block may pass through `stage`."""
+    _transpose_blocks(task, x, y, walk, stage, in_order)
 
 
 def _regrouped(vectors: list[Vector], picks: Sequence[int]) -> Vector:
@@ -122,6 +124,16 @@ def _find_weave(rows: Loop, columns: Loop, width: int) -> Weave | None:
     return None
 
 
+def _transpose(x: Tensor, y: Tensor, loops: list[Loop]) -> None:
+    x_stride, y_stride = loops[-1].strides[0], loops[-2].strides[1]
+    compact = y_stride <= _BLOCK_COLUMNS  # a small block of y is then contiguous, and stays in the nearest cache
+    walk = plan_walk(x.program, loops, _BLOCK_COLUMNS**2 if compact else CHUNK, _BLOCK_COLUMNS)
+    staged = not compact and any(stride * x.dtype.itemsize % _CLASHING_STRIDE == 0 for stride in (x_stride, y_stride))
+    stage = x.program.scratch((walk.grid.task_rows, _STAGE_STRIDE), x.dtype) if staged else None
+    in_order = "reads" if compact or staged else "writes"
+    x.program.step(lookup("permute").kernel, walk.grid.tasks, x, y, walk, stage, in_order, cycles=x.size / 3)
+
+
 def permuted(x: Tensor, axes: list[int]) -> Tensor:
     shape, strides = tuple(x.shape[axis] for axis in axes), strides_of(x.shape)
     loops = merged(loops_over(shape, [strides[axis] for axis in axes], strides_of(shape)))
@@ -138,11 +150,7 @@ def permuted(x: Tensor, axes: list[int]) -> Tensor:
         walk = plan_walk(x.program, [*outer, columns], _WOVEN_PIXELS * weave.channels, _WOVEN_PIXELS)
         x.program.step(weave_channels, walk.grid.tasks, *words, walk, weave, cycles=x.nbytes / 16)
     else:
-        walk = plan_walk(x.program, [*outer, columns], widest=_BLOCK_COLUMNS)
-        apart = walk.column_strides[0], walk.row_strides[1]
-        clashing = any(stride * x.dtype.itemsize % _CLASHING_STRIDE == 0 for stride in apart)
-        stage = x.program.scratch((walk.grid.task_rows, _STAGE_STRIDE), words[0].dtype) if clashing else None
-        x.program.step(lookup("permute").kernel, walk.grid.tasks, *words, walk, stage, cycles=x.size / 3)
+        _transpose(*words, [*outer, columns])
     return y
 
 

@@ -28,7 +28,7 @@ from .walks import Grid, blocks, cover, repeat, take
 
 # A task keeps this many running totals, in the nearest cache.
 MOST_TOTALS = 1024
-# Independent operations in flight, which hide the latency of each.
+# Vectors that are combined with each other before they join a running total.
 _UNROLL = 4
 
 
@@ -39,6 +39,8 @@ class Fold:
     term: Formula
     combine: Formula
     finish: Formula
+    # Whether a few float terms may be combined pairwise before they are widened, which saves most conversions.
+    widen_late: bool = False
 
 
 class Extent(NamedTuple):
@@ -72,17 +74,20 @@ def _finish(totals: Pointer, shifts: Pointer | None, y: Pointer, count: Any, ext
         store(y + i, result if extent.factor is None else result * extent.factor)
 
 
+def _total(values: list[Any], shift: Any, extent: Extent, fold: Fold) -> Any:
+    """The combined terms of a few vectors."""
+    dtype = values[0].dtype if fold.widen_late and values[0].dtype.kind == "f" else extent.identity.dtype
+    return convert(_combined(fold, [fold.term(value, shift, dtype) for value in values]), extent.identity)
+
+
 def _row_total(x: Pointer, shift: Any, count: Any, extent: Extent, fold: Fold) -> Any:
     width = _width(x, extent)
-    totals = [Variable(_identities(extent, width)) for _ in range(_UNROLL)]
-    whole = count - count % (_UNROLL * width)
+    total, whole = Variable(_identities(extent, width)), count - count % (_UNROLL * width)
     for i in loop(0, whole, _UNROLL * width):
-        for k, total in enumerate(totals):
-            term = fold.term(take(x + (i + k * width), width), shift, extent.identity.dtype)
-            total.value = fold.combine(total.value, term)
-    total = Variable(_combined(fold, [total.value for total in totals]))
+        values = [take(x + (i + k * width), width) for k in range(_UNROLL)]
+        total.value = fold.combine(total.value, _total(values, shift, extent, fold))
     for i, live in spans(count - whole, width):
-        term = fold.term(load(x + (whole + i), live, 0, width), shift, extent.identity.dtype)
+        term = _total([load(x + (whole + i), live, 0, width)], shift, extent, fold)
         term = term if live is None else where(leading_lanes(live, width), term, extent.identity)
         total.value = fold.combine(total.value, term)
     return fold_lanes(fold.combine, total.value)
@@ -113,8 +118,7 @@ def _stacked(x: Pointer, shifts: Any, i: Any, live: Any, rows: int, stride: Any,
     width = _width(x, extent)
     shift = None if shifts is None else load(shifts + i, live, 0, width)
     values = [load(x + (row * stride + i), live, 0, width) for row in range(rows)]
-    terms = [fold.term(value, shift, extent.identity.dtype) for value in values]
-    return _combined(fold, terms or [_identities(extent, width)])
+    return _total(values, shift, extent, fold) if rows else _identities(extent, width)
 
 
 @traced

@@ -184,16 +184,16 @@ class Reducer(NamedTuple):
 
 
 REDUCERS = {
-    ReduceMode.MEAN: Reducer(Fold(plain, operator.add, _mean), _constant_slope),
+    ReduceMode.MEAN: Reducer(Fold(plain, operator.add, _mean, widen_late=True), _constant_slope),
     ReduceMode.MAX: Reducer(Fold(plain, larger, same), _extreme_slope(larger)),
     ReduceMode.MIN: Reducer(Fold(plain, smaller, same), _extreme_slope(smaller)),
     ReduceMode.PROD: Reducer(Fold(plain, operator.mul, same), _product_slope),
-    ReduceMode.SUM: Reducer(Fold(plain, operator.add, same), _constant_slope),
+    ReduceMode.SUM: Reducer(Fold(plain, operator.add, same, widen_late=True), _constant_slope),
     ReduceMode.SUM_SQUARE: Reducer(Fold(_square, operator.add, same), _square_slope),
-    ReduceMode.ASUM: Reducer(Fold(_magnitude, operator.add, same), _magnitude_slope),
+    ReduceMode.ASUM: Reducer(Fold(_magnitude, operator.add, same, widen_late=True), _magnitude_slope),
     ReduceMode.ALL: Reducer(Fold(_is_true, smaller, same), _no_slope),
     ReduceMode.L2: Reducer(Fold(_square, operator.add, _root), _norm_slope, _norm_scale),
-    ReduceMode.L1: Reducer(Fold(_magnitude, operator.add, same), _magnitude_slope),
+    ReduceMode.L1: Reducer(Fold(_magnitude, operator.add, same, widen_late=True), _magnitude_slope),
     ReduceMode.LOG_SUM: Reducer(Fold(plain, operator.add, _logarithm), _log_slope),
     ReduceMode.LOG_SUM_EXP: Reducer(Fold(_exponential, operator.add, _logarithm), _log_exp_slope, _maximum_shift),
 }

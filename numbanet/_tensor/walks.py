@@ -9,7 +9,7 @@ import numpy as np
 from .._core.casts import CHUNK
 from .._core.program import Program
 from .._core.windows import ceil_div
-from .._simd import Variable, Vector, cases, load, loop, minimum, shuffle, where
+from .._simd import CACHE_LINE, Variable, Vector, cases, load, loop, minimum, shuffle, where
 
 
 class Loop(NamedTuple):
@@ -112,6 +112,11 @@ def corners(walk: Walk, block: Block, arrays: Sequence[Any]) -> list[Any]:
         for number, start in enumerate(starts):
             start.value += index * record[1 + number]
     return [start.value for start in starts]
+
+
+def line_lanes(pointer: Any) -> int:
+    """The elements in a cache line: what a loop that only moves data takes at once, in however many registers."""
+    return CACHE_LINE // pointer.dtype.itemsize
 
 
 def fitting_width(count: Any, widest: int) -> Iterator[int]:
