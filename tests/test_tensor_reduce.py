@@ -35,7 +35,9 @@ def check(x, mode, axis, **options):
     actual = nn.reduce(x, mode, axis, **options)
     assert (actual.shape, actual.dtype) == (np.shape(expected), bool if mode == "all" else x.dtype)
     tolerance = 3e-7 if x.dtype == np.float32 else 1e-12
-    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+    # Terms of a sum may cancel. Pairwise summation errs by half an ulp of their magnitudes at each level; allow two.
+    cancelled = np.finfo(x.dtype).eps * np.sum(abs(x), axis, **options) if mode == "sum" else 0
+    assert np.all(abs(actual * 1.0 - expected) <= tolerance * (1 + abs(expected * 1.0)) + cancelled)
 
 
 @pytest.mark.parametrize("mode", REFERENCES)
