@@ -61,6 +61,16 @@ def test_axes_and_modes(options, axes, algorithm):
     assert_allclose(nn.softmax_backward(y, dy, **options), expected, atol=1e-7)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_short_length(dtype):
+    for length in [*range(1, 140), 2049, 4099]:
+        x = normal((3, length), dtype)
+        y, exact = nn.softmax(x), softmax(x.astype(np.float64))
+        assert_close(y, exact, dtype, scale=0)
+        assert_close(nn.softmax(x.T, 0), exact.T, dtype, scale=0)
+        assert_close(nn.softmax_backward(y, x), exact * (x - (exact * x).sum(1, keepdims=True)), dtype, scale=3)
+
+
 def test_modes_on_other_ranks():
     x = normal((3, 4, 5))
     assert_close(nn.softmax(x[0], mode="channel"), softmax(x[0], 1), np.float64)

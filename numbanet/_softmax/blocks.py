@@ -1,12 +1,12 @@
 """Passes over a block of lines, so that each formula is written once, whichever way the lines lie in memory.
 
-A pass either visits every element, or reduces each line to one number, a *statistic*. The lines of a block do not wait
+A pass either maps every element, or reduces each line to one number, a *statistic*. The lines of a block do not wait
 for each other, which hides the latency of short ones.
 """
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from .._simd import (
     Vector,
     convert,
     fold_lanes,
+    lane_numbers,
     lanes,
     local_array,
     loop,
@@ -98,7 +99,8 @@ class Block:
         self.arrays.append(array)
         yield array
 
-    def elements(self) -> Iterator[Element]:
+    def map(self, result: Pointer, term: Term) -> None:
+        """Write every element's term to `result`, which the term may read."""
         raise NotImplementedError
 
     def maximum(self, term: Term) -> Pointer:
@@ -120,52 +122,65 @@ class Block:
         """A statistic that is a function of others. Like them, it is filled to a whole number of vectors."""
         result = local_array(dtype or self.dtype, MOST_LINES)
         for at in self._statistic_places():
-            at.store(result, function(*map(at.load, statistics)))
+            at.store(result, function(*[at.load(statistic) for statistic in statistics]))
         return result
 
 
 class Rows(Block):
-    """Lines along the last axis: a vector holds neighbours in one line."""
+    """Lines along the last axis, each at least a vector long: a vector holds neighbours in one line.
+
+    A line's last vector overlaps the one before it, since a masked store would cost more than a short line.
+    """
 
     def __init__(self, task: Any, lines: Lines, like: Pointer) -> None:
         super().__init__(task, lines, like)
         self.start, self.line_stride, self.element_stride = self.first_line * lines.length, lines.length, 1
 
-    def _along(self, line: Any, first: Any, count: Any, prefetched: Sequence[Pointer] = ()) -> Iterator[Element]:
-        start = self.index(line, first)
-        for at in stream(count, self.dtype):
-            element = Element(at._replace(start=start + at.start), lambda statistic: statistic[line])
-            for array in prefetched:
-                element.prefetch(array, self.lines.ahead)
-            yield element
+    def _element(self, line: Any, position: Any, width: int) -> Element:
+        return Element(Place(self.index(line, position), width), lambda statistic: statistic[line])
 
-    def _fold(self, elements: Iterator[Element], term: Term, combine: Any, identity: float) -> Any:
+    def _fold(self, line: Any, first: Any, count: Any, term: Term, combine: Any, identity: float) -> Any:
+        width = lanes(self.dtype)
         partial = Variable(splat(identity, self.dtype))
-        for at in elements:
-            terms = where(at.place.mask, term(at), identity)
-            while terms.lanes > lanes(self.dtype):
+        for at in stream(count, self.dtype):
+            overlap = 0 if at.live is None else maximum(width - at.live, 0)
+            terms = term(self._element(line, first + at.start - overlap, at.width))
+            if at.live is not None:
+                terms = where(lane_numbers(terms) < overlap, identity, terms)
+            while terms.lanes > width:
                 half = terms.lanes // 2
                 terms = combine(*(shuffle(terms, terms, range(i, i + half)) for i in (0, half)))
             partial.value = combine(partial.value, terms)
         return fold_lanes(combine, partial.value)
 
-    def elements(self) -> Iterator[Element]:
+    def map(self, result: Pointer, term: Term) -> None:
+        width = lanes(self.dtype)
         for line in loop(self.count):
-            yield from self._along(line, 0, self.length)
+            last = self._element(line, self.length - width, width)
+            last_value = term(last)  # before the others are written, in case the term reads `result`
+            for at in stream(self.length - self.length % width, self.dtype):
+                element = self._element(line, at.start, at.width)
+                element.store(result, term(element))
+            last.store(result, last_value)
 
     def maximum(self, term: Term) -> Pointer:
         result = self.derive(lambda: 0.0)
         for line in loop(self.count):
-            result[line] = self._fold(self._along(line, 0, self.length), term, maximum, -math.inf)
+            result[line] = self._fold(line, 0, self.length, term, maximum, -math.inf)
         return result
 
     def sum(self, term: Term, slow: bool = False) -> Pointer:
+        def prefetching_term(at: Element) -> Vector:
+            for array in self.arrays if slow else ():
+                at.prefetch(array, self.lines.ahead)
+            return term(at)
+
         result, run = self.derive(lambda: 1.0), _RUN * REGISTERS_AT_ONCE * lanes(self.dtype)
         for line in loop(self.count):
             total = Variable(0.0)
             for first in loop(0, self.length, run):
-                elements = self._along(line, first, minimum(self.length - first, run), self.arrays if slow else ())
-                total.value += self._fold(elements, term, operator.add, 0.0)
+                count = minimum(self.length - first, run)
+                total.value += self._fold(line, first, count, prefetching_term, operator.add, 0.0)
             result[line] = total.value
         return result
 
@@ -194,9 +209,9 @@ class Columns(Block):
             lines.store(result, combine(lines.load(result), term(at)))
         return result
 
-    def elements(self) -> Iterator[Element]:
+    def map(self, result: Pointer, term: Term) -> None:
         for at, _ in self._across(0, self.length):
-            yield at
+            at.store(result, term(at))
 
     def maximum(self, term: Term) -> Pointer:
         # Without the addition, LLVM sees that the store may change nothing and masks it, which is slow on AMD.

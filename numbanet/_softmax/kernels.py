@@ -25,32 +25,27 @@ def peak_and_log_sum(block: Block, x: Pointer) -> tuple[Pointer, Pointer]:
 
 def _fast(block: Block, x: Pointer, y: Pointer, scale: Any) -> None:
     total = block.sum(lambda at: at.store(y, exp(at.load(x))), slow=True)
-    for at in block.elements():
-        at.store(y, at.load(y) / at.of(total))  # the reciprocal of an unshifted sum could overflow
+    block.map(y, lambda at: at.load(y) / at.of(total))  # the reciprocal of an unshifted sum could overflow
 
 
 def _accurate(block: Block, x: Pointer, y: Pointer, scale: Any) -> None:
     factor = block.derive(lambda total: scale / total, store_exponentials(block, x, y))
-    for at in block.elements():
-        at.store(y, at.load(y) * at.of(factor))
+    block.map(y, lambda at: at.load(y) * at.of(factor))
 
 
 def _log(block: Block, x: Pointer, y: Pointer, scale: Any) -> None:
     peak, log_sum = peak_and_log_sum(block, x)
-    for at in block.elements():
-        at.store(y, at.load(x) - at.of(peak) - at.of(log_sum))
+    block.map(y, lambda at: at.load(x) - at.of(peak) - at.of(log_sum))
 
 
 def _gradient(block: Block, y: Pointer, dy: Pointer, dx: Pointer, scale: Any) -> None:
     mean = block.derive(lambda total: total / scale, block.sum(lambda at: at.load(y) * at.load(dy)))
-    for at in block.elements():
-        at.store(dx, at.load(y) * (at.load(dy) - at.of(mean)))
+    block.map(dx, lambda at: at.load(y) * (at.load(dy) - at.of(mean)))
 
 
 def _log_gradient(block: Block, y: Pointer, dy: Pointer, dx: Pointer, scale: Any) -> None:
     total = block.sum(lambda at: at.load(dy))
-    for at in block.elements():
-        at.store(dx, fma(exp(at.load(y)), -at.of(total), at.load(dy)))
+    block.map(dx, lambda at: fma(exp(at.load(y)), -at.of(total), at.load(dy)))
 
 
 @traced

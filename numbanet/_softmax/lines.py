@@ -13,6 +13,7 @@ from .._simd.streams import REGISTERS_AT_ONCE
 from .blocks import MOST_LINES, TILE_BYTES, Block, Columns, Lines, Rows, Tile
 
 _ROW_BLOCK_BYTES = 4096  # a block's arrays stay in L1 from pass to pass
+_TILE_COPY_CYCLES = 8  # for one vector; a cheaper formula takes a tile only where it must
 _NEAR_BYTES, _FAR_BYTES = 2048, 32768  # a prefetch nearer than this comes late, and one farther crowds the cache
 
 
@@ -20,12 +21,13 @@ def lines_along(shape: tuple[int, ...], axis: int) -> Lines:
     return Lines(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
 
 
-def _choose_blocks(lines: Lines, dtype: np.dtype) -> tuple[type[Block], int, Lines]:
+def _choose_blocks(lines: Lines, dtype: np.dtype, vector_cycles: float) -> tuple[type[Block], int, Lines]:
     """The kind of block, how many there are, and their size. Only the size may depend on the number of cores."""
     outer, length, inner = lines[:3]
     width = lanes(dtype)
     tile_vectors = TILE_BYTES // (max(length, 1) * TARGET.vector_bytes)
-    if (length <= 3 * width) if inner == 1 else (inner < width and tile_vectors):
+    shortest_row = REGISTERS_AT_ONCE * width if vector_cycles > _TILE_COPY_CYCLES else width
+    if (length < shortest_row) if inner == 1 else (inner < width and tile_vectors):
         side_by_side = min(max(tile_vectors // 2, 1) * width, MOST_LINES)  # half a tile each stays in L1
         return Tile, ceil_div(outer * inner, side_by_side), lines._replace(per_task=side_by_side)
     if inner == 1:
@@ -42,6 +44,6 @@ def _choose_blocks(lines: Lines, dtype: np.dtype) -> tuple[type[Block], int, Lin
 def add_line_step(block_kernel: Any, lines: Lines, x: Tensor, *arguments: Any, vector_cycles: float) -> None:
     """Run `block_kernel(task, block_type, lines, x, *arguments)` on every block of lines."""
     if count := lines.outer * lines.inner:
-        block_type, tasks, lines = _choose_blocks(lines, x.dtype)
+        block_type, tasks, lines = _choose_blocks(lines, x.dtype, vector_cycles)
         cycles = vector_cycles * (x.size / lanes(x.dtype) + count)
         x.program.step(block_kernel, tasks, block_type, lines, x, *arguments, cycles=cycles)

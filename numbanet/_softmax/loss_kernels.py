@@ -124,8 +124,7 @@ def _weights(block: Block, upstream: Upstream) -> Pointer:
 def label_gradients(block: Block, logits: Pointer, dx: Pointer, targets: Targets, upstream: Upstream) -> None:
     weight = _weights(block, upstream)
     factor = block.derive(operator.truediv, weight, store_exponentials(block, logits, dx))
-    for at in block.elements():
-        at.store(dx, at.load(dx) * at.of(factor))
+    block.map(dx, lambda at: at.load(dx) * at.of(factor))
     for line in loop(block.count):
         label = targets.values[block.first_line + line]
         for ignored in either(~_counts(label, targets, block)):
@@ -140,8 +139,7 @@ def probability_gradients(block: Block, logits: Pointer, dx: Pointer, targets: T
     probabilities = block.reading(targets.values)
     weight, mass = _weights(block, upstream), block.sum(lambda at: at.load(probabilities))
     factor = block.derive(operator.truediv, mass, store_exponentials(block, logits, dx))
-    for at in block.elements():
-        at.store(dx, fma(at.load(dx), at.of(factor), -at.load(probabilities)) * at.of(weight))
+    block.map(dx, lambda at: fma(at.load(dx), at.of(factor), -at.load(probabilities)) * at.of(weight))
 
 
 @kernel
