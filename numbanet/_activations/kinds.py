@@ -99,5 +99,6 @@ def read_recipe(kind: Enum, alpha: Any = None, beta: Any = None) -> Recipe:
         number: Any = read_number(name, value)
         if math.isnan(number):
             raise ValueError(f"{name} must be a number, not NaN")
-        recipe = recipe._replace(**{name: int(value) if is_integer(value) else number})  # int64 bounds stay exact
+        number = int(value) if is_integer(value) else number  # int64 bounds stay exact
+        recipe = recipe._replace(alpha=number) if name == "alpha" else recipe._replace(beta=number)
     return Elementwise(formulas.SILU) if recipe == _SWISH else recipe

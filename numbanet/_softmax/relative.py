@@ -31,8 +31,7 @@ def _formula(block: Block, x: Pointer, y: Pointer, scale: Any) -> None:
     maxima = block.sum(lambda at: convert(below_peak(at) == 0, x))
     others = block.sum(lambda at: where(below_peak(at) == 0, 0, exp_nonpositive(below_peak(at))), slow=True)
     log_sum = block.derive(_log_of_sum, maxima, others)
-    for at in block.elements():
-        at.store(y, below_peak(at) - at.of(log_sum))
+    block.map(y, lambda at: below_peak(at) - at.of(log_sum))
 
 
 def _plan(program: Program, x: Tensor, *, axis: int) -> Tensor:
