@@ -5,7 +5,7 @@ import numbanet as nn
 
 from .formats import assert_close, assert_gradient, both_formats, in_format, normal
 
-SHAPES = [(3, 70, 7, 7), (2, 3, 131, 133), (700, 67), (50, 5), (9, 4, 3), (2, 1, 3, 4, 5)]
+SHAPES = [(3, 70, 7, 7), (2, 3, 131, 133), (700, 67), (30001, 3), (50, 5), (9, 4, 3), (2, 1, 3, 4, 5)]
 every_shape = pytest.mark.parametrize("shape", SHAPES, ids=str)
 both_dtypes = pytest.mark.parametrize("dtype", ["float32", "float64"])
 

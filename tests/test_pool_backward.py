@@ -56,6 +56,14 @@ def test_old_contents_of_out_are_cleared(data_format, channels):
     np.testing.assert_array_equal(out.ravel(), np.repeat([0, 2, 1, 1, 0], channels))
 
 
+@both_formats
+def test_saved_indices_may_come_in_any_order(data_format):
+    x, dy = np.zeros((1, 35, 2000), np.float32), normal((1, 35, 1000))
+    indices, expected = np.random.default_rng(0).integers(0, 2000, dy.shape, np.int16), np.zeros(x.shape)
+    np.add.at(expected, (0, np.arange(35)[:, None], indices), dy)
+    assert_close(in_format(data_format, nn.pool_backward, x, dy, 2, indices=indices), expected, x.dtype)
+
+
 def test_integers_are_compared_exactly():
     dx = nn.pool_backward(np.array([2**60, 2**60 + 1]), [0.5], 2, data_format="W")
     np.testing.assert_array_equal(dx, np.array([0, 0.5]), strict=True)

@@ -81,6 +81,21 @@ def test_values_and_gradient(shape, size, method, data_format):
     assert_close(dx, along_each_axis(dy, [matrix.T for matrix in matrices]), x.dtype)
 
 
+@both_formats
+@pytest.mark.parametrize("shape", [(1, 40, 45, 300), (1, 1, 45, 9001), (1, 3, 1100, 40)], ids=str)
+def test_tiles_meet_without_seams(shape, data_format):
+    x = normal(shape)
+    y = in_format(data_format, nn.resize, x, scale=2)
+    expected = x.astype(float)
+    for axis in (2, 3):
+        cells = np.arange(shape[axis]).repeat(2)
+        neighbours = np.clip(cells + np.tile([-1, 1], shape[axis]), 0, shape[axis] - 1)
+        expected = 0.75 * expected.take(cells, axis) + 0.25 * expected.take(neighbours, axis)
+    assert_close(y, expected, x.dtype)
+    halved = in_format(data_format, nn.resize, y, scale=0.5)
+    assert_close(halved, y.reshape(*shape[:3], 2, -1, 2).mean((3, 5), float), x.dtype)
+
+
 FILTERS = [
     {"method": "linear"},
     {"method": "linear", "antialias": True},

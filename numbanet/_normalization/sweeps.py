@@ -4,6 +4,7 @@ An array is swept in runs. A long run of pixels has one channel, whose numbers a
 with a short period, and the tables repeat their numbers so that they line up with the lanes.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 from .._core.casts import CHUNK
 from .._core.layouts import Layout
 from .._core.tensors import Tensor
-from .._core.windows import ceil_div
+from .._core.windows import ceil_div, round_up
 from .._runtime.jit import In, Out, kernel
 from .._simd import (
     Pointer,
@@ -30,10 +31,10 @@ from .._simd import (
     traced,
     when,
 )
-from .._simd.runs import filled
+from .._simd.runs import fetch_ahead, filled
 
 _LEAST_PIXELS = 16  # worth a run of their own
-_LEAST_PERIOD = 64
+_LEAST_PERIOD, _LONG_PERIOD = 64, 256
 _ROW_GROUP = 8  # rows summed in registers
 
 
@@ -64,7 +65,9 @@ def plan_sweep(layout: Layout) -> Sweep:
     pixels = 1 if layout.channels_last else max(layout.pixels, 1)
     if pixels >= _LEAST_PIXELS:
         return Sweep(Order(False), size, pixels, channels, 1, channels, 1)
-    repeats = 1 if channels * pixels >= _LEAST_PERIOD else 16 * ceil_div(_LEAST_PERIOD // 16, channels * pixels or 1)
+    # Longer periods have fewer ends to handle, but their tables take longer to fill.
+    wanted, shortest = _LONG_PERIOD if size >= _LONG_PERIOD**2 else _LEAST_PERIOD, max(channels * pixels, 1)
+    repeats = 1 if shortest >= wanted else round_up(ceil_div(wanted, shortest), 16 // math.gcd(shortest, 16))
     period = repeats * channels * pixels
     return Sweep(Order(True), size, period, period, repeats, channels, pixels)
 
@@ -109,6 +112,8 @@ class _Sums:
         width, (plain, weighted) = self._centres.lanes, self.totals
         distance = convert(load(self._x + offset, live, self._centres, width), float) - convert(self._centres, float)
         a = distance if self._dy is None else convert(load(self._dy + offset, live, 0, width), float)
+        for array in [self._x] if self._dy is None else [self._x, self._dy]:
+            fetch_ahead(array + offset, width)
         plain.value, weighted.value = plain.value + a, fma(a, distance, weighted.value)
 
 

@@ -15,11 +15,29 @@ from .._runtime.jit import In, Out, kernel
 from .._runtime.memory import require_memory
 from .._runtime.threads import CORES
 from .._separable import Taps, apply_taps, mix_axes
-from .._simd import Pointer, Variable, any_lane, lanes, load, loop, minimum, reinterpret, spans, splat, traced
+from .._simd import (
+    Pointer,
+    Variable,
+    any_lane,
+    convert,
+    either,
+    fold_lanes,
+    lanes,
+    load,
+    loop,
+    maximum,
+    minimum,
+    prefetch,
+    reinterpret,
+    spans,
+    traced,
+)
+from .._simd.runs import fetch_ahead, filled
 from .folds import Cells, Fold
 from .forward import comparable, fold_windows, position_dtype
 from .geometry import MAX_MODES, MODES, Pooling, Windows, read_pooling
 
+_UNROLL, _BATCH_CELLS = 8, 512
 _CHANNEL_BLOCK = 16  # threads split channels by whole cache lines
 
 
@@ -31,27 +49,70 @@ class Routes(NamedTuple):
     channels: Any  # None: a plane is one channel
     pixels: Any
     outputs: Any
+    batch: Any  # outputs between two clearings
+    pace: Any  # elements of dx between two prefetches
+    word: Any  # a dtype that holds every index
+
+
+def _furthest(indices: Pointer, count: Any, r: Routes) -> Any:
+    words = reinterpret(indices, r.word)  # the upper halves of small indices are 0, and 32-bit maxima are cheaper
+    largest = Variable(filled(0, words, 4 * lanes(words)))
+    for i, live in spans(count * (indices.dtype.itemsize // r.word.itemsize), largest.value.lanes):
+        largest.value = maximum(largest.value, load(words + i, live, 0, largest.value.lanes))
+    return convert(fold_lanes(maximum, largest.value), np.int64)
+
+
+def _add_each(
+    count: Any, dx: Pointer, indices: Pointer, dy: Pointer, channels: Any, upcoming: Variable, pace: Any
+) -> None:
+    """Add each gradient to its cell, and meanwhile fetch the part of `dx` that will be cleared next."""
+    whole = count - count % _UNROLL
+    for start, stop, step in ((0, whole, _UNROLL), (whole, count, 1)):
+        for first in loop(start, stop, step):
+            places = [indices[first + number] for number in range(step)]
+            if channels is not None:
+                places = [pixel * channels + first + number for number, pixel in enumerate(places)]
+            for number, place in enumerate(places):
+                dx[place] += dy[first + number]
+            fetch_ahead(indices + first, step)
+            fetch_ahead(dy + first, step)
+            for _ in range(2 * step // _UNROLL):
+                prefetch(upcoming.value, 1)
+                upcoming.value += pace
+
+
+def _route_plane(dy: Pointer, indices: Pointer, dx: Pointer, first: Any, r: Routes) -> None:
+    """Cells are cleared just before the first gradient reaches them, so that they are still in the cache."""
+    run, cleared = 1 if r.channels is None else r.channels, Variable(0)
+    count = minimum(r.block, run - first)
+
+    def clear_up_to(end: Any) -> None:
+        start, cleared.value = cleared.value, maximum(cleared.value, end)
+        for is_whole in either(r.channels is None or count == run):
+            if is_whole:
+                fill_span(dx + start * run, (cleared.value - start) * run, 0)
+                continue
+            for pixel in loop(start, end):
+                fill_span(dx + pixel * run + first, count, 0)
+
+    for start in loop(0, r.outputs, r.batch):
+        outputs = minimum(r.batch, r.outputs - start)
+        clear_up_to(_furthest(indices + start * run, outputs * run, r) + 1)
+        upcoming = Variable(dx + cleared.value * run)
+        if r.channels is None:
+            _add_each(outputs, dx, indices + start, dy + start, None, upcoming, r.pace)
+            continue
+        for source in loop(start * run + first, (start + outputs) * run, run):
+            _add_each(count, dx + first, indices + source, dy + source, run, upcoming, r.pace)
+    clear_up_to(r.pixels)
 
 
 @traced
 def _route(task: Any, dy: Pointer, indices: Pointer, dx: Pointer, r: Routes) -> None:
-    first_plane = task // r.blocks * r.planes_per_task
+    first_plane, run = task // r.blocks * r.planes_per_task, 1 if r.channels is None else r.channels
     for plane in loop(first_plane, minimum(first_plane + r.planes_per_task, r.planes)):
-        outputs = plane * r.outputs, (plane + 1) * r.outputs
-        if r.channels is None:
-            target = dx + plane * r.pixels
-            fill_span(target, r.pixels, 0)
-            for output in loop(*outputs):
-                target[indices[output]] += dy[output]
-            continue
-        first = task % r.blocks * r.block
-        count, target = minimum(r.block, r.channels - first), dx + plane * r.pixels * r.channels + first
-        for pixel in loop(r.pixels):
-            fill_span(target + pixel * r.channels, count, 0)
-        for output in loop(*outputs):
-            source = output * r.channels + first
-            for channel in loop(count):
-                target[indices[source + channel] * r.channels + channel] += dy[source + channel]
+        source = plane * r.outputs * run
+        _route_plane(dy + source, indices + source, dx + plane * r.pixels * run, task % r.blocks * r.block, r)
 
 
 @kernel
@@ -61,11 +122,11 @@ def route_to_maxima(task: int, dy: In, indices: In, dx: Out, routes: Routes) -> 
 
 @traced
 def _any_outside(indices: Pointer, count: Any, pixels: Any) -> Any:
-    unsigned = reinterpret(indices, np.uint64)  # makes a negative index a huge one
-    found = Variable(splat(0, unsigned) != 0)
-    for i, live in spans(count, lanes(unsigned)):
-        found.value |= load(unsigned + i, live) >= pixels
-    return any_lane(found.value)
+    signs = Variable(filled(0, indices, 4 * lanes(indices)))
+    for i, live in spans(count, signs.value.lanes):
+        index = load(indices + i, live, 0, signs.value.lanes)
+        signs.value |= index | pixels - 1 - index
+    return any_lane(signs.value < 0)
 
 
 @kernel
@@ -98,7 +159,9 @@ def _max_gradient(kernel: Any, x: Tensor, dy: Tensor, indices: Tensor | None, po
         block = ceil_div(layout.run, ceil_div(CORES, layout.planes) * _CHANNEL_BLOCK) * _CHANNEL_BLOCK
         blocks, per_task = ceil_div(layout.run, block), ceil_div(CHUNK, layout.pixels * layout.run)
         channels = layout.run if layout.run > 1 else None
-        routes = Routes(layout.planes, per_task, blocks, block, channels, layout.pixels, pooling.outputs)
+        pace = _UNROLL * layout.pixels // (2 * pooling.outputs) if blocks == 1 else 0
+        sizes = layout.pixels, pooling.outputs, ceil_div(_BATCH_CELLS, layout.run), pace, position_dtype(pooling)
+        routes = Routes(layout.planes, per_task, blocks, block, channels, *sizes)
         tasks = ceil_div(layout.planes, per_task) * blocks
         program.step(kernel, tasks, dy, indices, dx, routes, cycles=2 * dy.size + dx.size / 8)
     return dx

@@ -4,6 +4,7 @@ A window is a product of its axes, so it is folded in two stages. First the inpu
 line, which lies in scratch memory between its padding. Then that line is folded sideways, with no border to test for.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,13 +14,27 @@ from .._core.casts import fill_span
 from .._core.tensors import Tensor
 from .._core.windows import round_up
 from .._runtime.jit import In, Written, kernel
-from .._simd import Pointer, Vector, gather, load, loop, maximum, minimum, shuffle, traced, vector_of
-from .._simd.runs import cover, filled, run_width
-from .folds import Cells, Fold, Running
+from .._simd import (
+    Pointer,
+    Vector,
+    gather,
+    lanes,
+    load,
+    loop,
+    maximum,
+    minimum,
+    shuffle,
+    traced,
+    vector_of,
+    when,
+    where,
+)
+from .._simd.runs import cover, fetch_ahead, filled, run_width
+from .folds import Cells, Fold, Running, fold_cells
 from .geometry import Pooling
-from .rows import Rows, plan_rows
+from .rows import Band, Bands, Rows, plan_rows, unrolled_window
 
-_LINE_CELLS = 2048  # of scratch memory, which should stay in L1
+_LINE_CELLS = 1024
 _SHUFFLED_STRIDES = 4  # longer strides are gathered
 
 
@@ -29,6 +44,7 @@ class Variant:
     read_width: int
     write_width: int
     stride: int | None
+    window: tuple[int, int] | None
 
 
 class Columns(NamedTuple):
@@ -39,65 +55,81 @@ class Columns(NamedTuple):
     before: Any
     divisors: Any
     pitch: Any  # of the lines in scratch memory
-    lines: Any  # written before any is read, since a load that straddles two recent stores has to wait for them
+    # The second stage trails the first by this many lines, since a load that straddles two recent stores has to wait.
+    # Lines 0 to `lag` are a ring, and the one after them stays blank.
+    lag: Any
 
 
-def _fold_rows(x: Pointer, line: Cells, offset: Any, count: Any, rows: Rows, row: Any, left: Any, v: Variant) -> None:
-    """Fold `count` columns from `left` on, over the band of a row."""
-    band, width = rows.band(row), v.read_width
+def _fold_rows(x: Pointer, blank: Pointer, rows: Rows, band: Band, count: Any, line: Cells, v: Variant) -> None:
+    """Fold `count` columns of a band. An unrolled window reads the blank line for each row that its band lacks."""
+    width, identity = v.read_width, filled(v.fold.identity(x.dtype), x, v.read_width)
+
+    def cells(i: Any, columns: Any) -> Iterator[tuple[Vector, Any]]:
+        for number, start in enumerate(rows.starts(band._replace(lines=v.window[0]) if v.window else band)):
+            source = where(number == 0 or number < band.lines, x + band.plane_start + start, blank)
+            if not v.window or number >= v.window[0] - 2:  # earlier rows were read for the previous band
+                fetch_ahead(source + i, width)
+            yield load(source + i, width=width), None if columns is None else columns + start
+
     for i in cover(count, width):
-        columns = corners = None
-        if line.indices is not None:
-            columns = vector_of(range(width), line.indices.dtype) + (left + i)
-            corners = columns + band.first
-        window = Running(v.fold, filled(v.fold.identity(x.dtype), x, width), corners)
-        for start in rows.starts(band):
-            values = load(x + band.plane_start + left + i + start, width=width)
-            window.add(values, None if columns is None else columns + start)
-        line.write(offset + i, window.values, window.indices)
+        columns = None if line.indices is None else vector_of(range(width), line.indices.dtype) + i
+        corners = None if columns is None else columns + band.first
+        window = fold_cells(v.fold, cells(i, columns), corners, None if v.window else identity)
+        line.write(i, window.values, window.indices)
 
 
-def _strided(pointer: Pointer, stride: Any, v: Variant) -> Vector:
-    if v.stride is None:
-        return gather(pointer, vector_of(range(v.write_width), np.int64) * stride)
-    cells = load(pointer, width=v.write_width * v.stride)
-    return shuffle(cells, cells, range(0, cells.lanes, v.stride))
+def _lane_order(dtype: np.dtype, v: Variant) -> list[int]:
+    """The output in each lane. At stride 2, this order spares every tap a shuffle across 128-bit blocks."""
+    register, half = lanes(dtype), 8 // dtype.itemsize
+    if v.stride != 2 or dtype.itemsize < 4 or v.write_width < register:
+        return list(range(v.write_width))
+    return np.arange(v.write_width).reshape(-1, 2, register // (2 * half), half).swapaxes(1, 2).ravel().tolist()
 
 
-def _fold_columns(line: Cells, offset: Any, columns: Columns, v: Variant) -> Running:
-    def tap(number: Any) -> list[Any]:
-        start = offset + number * columns.dilation
-        return [None if part is None else _strided(part + start, columns.stride, v) for part in line]
+def _fold_columns(line: Cells, columns: Columns, v: Variant) -> list[Any]:
+    order = _lane_order(line.values.dtype, v)
+
+    def strided(cells: Pointer, offset: Any) -> Vector:
+        if v.stride is None:
+            return gather(cells + offset, vector_of(order, np.int64) * columns.stride)
+        phase = offset % v.stride if isinstance(offset, int) else 0  # lets neighbouring taps share a load
+        loaded = load(cells + (offset - phase), width=v.write_width * v.stride)
+        return shuffle(loaded, loaded, [output * v.stride + phase for output in order])
+
+    def tap(offset: Any) -> list[Any]:
+        return [None if part is None else strided(part, offset) for part in line]
 
     window = Running(v.fold, *tap(0))
-    for number in loop(1, columns.kernel):
-        values, indices = tap(number)
+    step = columns.dilation
+    for offset in range(1, v.window[1]) if v.window else loop(step, columns.kernel * step, step):
+        values, indices = tap(offset)
         window.add(values, indices, in_order=False)
-    return window
+    return [
+        None if part is None else shuffle(part, part, np.argsort(order)) for part in (window.values, window.indices)
+    ]
 
 
 @traced
 def _pool_tile(task: Any, x: Pointer, y: Cells, lines: Cells, rows: Rows, columns: Columns, v: Variant) -> None:
-    top, bottom, left, right = rows.of_task(task)
+    (top, bottom, left, right), pitch, lag = rows.of_task(task), columns.pitch, columns.lag
     origin = left * columns.stride - columns.before  # the input column at the start of a line
     end = origin + (right - left - 1) * columns.stride + (columns.kernel - 1) * columns.dilation + 1
     first, end = maximum(origin, 0), minimum(end, columns.size)
-    fill_span(lines.values, columns.lines * columns.pitch, v.fold.identity(x.dtype))
+    fill_span(lines.values, (lag + 2) * pitch, v.fold.identity(x.dtype))
     if lines.indices is not None:
-        fill_span(lines.indices, columns.lines * columns.pitch, np.iinfo(lines.indices.dtype).max)  # loses every tie
-    for group in loop(top, bottom, columns.lines):
-        count = minimum(bottom - group, columns.lines)
-        for line in loop(count):
-            _fold_rows(x, lines, line * columns.pitch + first - origin, end - first, rows, group + line, first, v)
-        for line in loop(count):
-            row = group + line
-            divisor = rows.band(row).divisor
+        fill_span(lines.indices, (lag + 1) * pitch, np.iinfo(lines.indices.dtype).max)  # padding loses every tie
+    leading, trailing, blank = Bands(rows, top), Bands(rows, top), lines.values + (lag + 1) * pitch
+    for row in loop(top, bottom + lag):
+        with when(row < bottom):
+            band, line = leading.next(), lines.at((row & lag) * pitch + first - origin)
+            _fold_rows(x, blank, rows, band._replace(first=band.first + first), end - first, line, v)
+        with when(row >= top + lag):
+            divisor, line = trailing.next().divisor, lines.at((row - lag & lag) * pitch)
             for i in cover(right - left, v.write_width):
-                window = _fold_columns(lines, line * columns.pitch + i * columns.stride, columns, v)
-                values = window.values
+                values, indices = _fold_columns(line.at(i * columns.stride), columns, v)
                 if v.fold is Fold.SUM:
                     values /= load(columns.divisors + left + i, width=v.write_width) * divisor
-                y.write(row * rows.outputs + left + i, values, window.indices)
+                y.write((row - lag) * rows.outputs + left + i, values, indices)
 
 
 @kernel
@@ -109,7 +141,7 @@ def pool_channels_first(
 
 def fits_lines(pooling: Pooling) -> bool:
     """Whether a padded line is worth making: it is not if the windows are mostly padding or gaps."""
-    width, cells = pooling.axes[-1], int(pooling.windows[-1].count.sum())
+    width, cells = pooling.axes[-1], int(pooling.windows[-1].cells.sum())
     padded = (width.outputs - 1) * width.stride + width.span
     return max(padded, width.outputs * width.kernel) <= 8 * cells
 
@@ -122,16 +154,17 @@ def plan_channels_first(kernel: Any, x: Tensor, y: Cells, pooling: Pooling, inde
     edges = np.arange(rows.segments + 1) * width.outputs // rows.segments
     starts, ends = edges[:-1] * stride - width.before, (edges[1:] - 1) * stride - width.before + width.span
     pitch = round_up(int((ends - starts).max()) + _SHUFFLED_STRIDES, 16)
-    lines, dtypes = min(_LINE_CELLS // pitch + 1, rows.per_task), (x.dtype, index_dtype)
-    scratch = Cells(*[None if dtype is None else program.scratch(lines * pitch, dtype) for dtype in dtypes])
+    lag, dtypes = 7 if pitch <= 64 else 3 if pitch <= 512 else 1, (x.dtype, index_dtype)
+    scratch = Cells(*[None if dtype is None else program.scratch((lag + 2) * pitch, dtype) for dtype in dtypes])
     divisors = program.constant(pooling.windows[-1].divisor, x.dtype) if average else None
-    columns = Columns(width.size, width.kernel, stride, width.dilation, width.before, divisors, pitch, lines)
+    columns = Columns(width.size, width.kernel, stride, width.dilation, width.before, divisors, pitch, lag)
     registers, shuffled = 4 if index_dtype is None else 2, stride <= _SHUFFLED_STRIDES
     variant = Variant(
         pooling.fold,
         run_width(int((np.minimum(ends, width.size) - np.maximum(starts, 0)).min()), x.dtype, registers),
         run_width(int(np.diff(edges).min()), x.dtype, registers if stride <= 2 else 1),
         stride if shuffled else None,
+        unrolled_window(pooling) if width.dilation == 1 else None,
     )
     cycles = pooling.layout.planes * pooling.outputs * pooling.taps / 4
     program.step(kernel, tasks, x, y, scratch, rows, columns, variant, cycles=cycles)

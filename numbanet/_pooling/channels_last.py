@@ -1,5 +1,6 @@
 """Pooling with channels in the lanes of a vector: every lane has the same window, clipped to the data."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,12 +8,12 @@ import numpy as np
 
 from .._core.tensors import Tensor
 from .._runtime.jit import In, Written, kernel
-from .._simd import Pointer, load, loop, splat, traced
-from .._simd.runs import cover, filled, run_width
+from .._simd import Pointer, either, load, loop, traced
+from .._simd.runs import cover, filled, run_width, times
 from .._simd.values import as_value
-from .folds import Cells, Fold, Running
+from .folds import Cells, Fold, Running, fold_cells
 from .geometry import Pooling
-from .rows import Rows, plan_rows
+from .rows import Band, Bands, Rows, plan_rows, unrolled_window
 
 _SEGMENT_CELLS = 16384
 
@@ -22,36 +23,45 @@ class Variant:
     fold: Fold
     width: int
     index_dtype: np.dtype | None
+    window: tuple[int, int] | None
 
 
 class Columns(NamedTuple):
     first: Any
-    count: Any
+    cells: Any
     divisors: Any
     step: Any
     channels: Any
 
 
+def _fold_window(
+    plane: Pointer, rows: Rows, band: Band, first: Any, count: Any, columns: Columns, v: Variant
+) -> Running:
+    corner = None if v.index_dtype is None else as_value(band.first + first, v.index_dtype, v.width)
+    pixels = (start + first + tap * columns.step for start in rows.starts(band) for tap in times(count))
+    cells = ((load(plane + pixel * columns.channels, width=v.width), pixel) for pixel in pixels)
+    identity = filled(v.fold.identity(plane.dtype), plane, v.width)
+    return fold_cells(v.fold, cells, corner, None if isinstance(count, int) else identity)
+
+
 @traced
-def _pool_tile(task: Any, x: Pointer, y: Cells, rows: Rows, columns: Columns, variant: Variant) -> None:
-    fold, width, channels = variant.fold, variant.width, columns.channels
-    top, bottom, left, right = rows.of_task(task)
+def _pool_tile(task: Any, x: Pointer, y: Cells, rows: Rows, columns: Columns, v: Variant) -> None:
+    (top, bottom, left, right), channels = rows.of_task(task), columns.channels
+    bands = Bands(rows, top)
     for row in loop(top, bottom):
-        band = rows.band(row)
+        clipped = bands.next()
         for column in loop(left, right):
-            first, count = columns.first[column], columns.count[column]
-            for channel in cover(channels, width):
-                plane = x + band.plane_start * channels + channel
-                corner = None if y.indices is None else as_value(band.first + first, variant.index_dtype, width)
-                window = Running(fold, filled(fold.identity(x.dtype), x, width), corner)
-                for start in rows.starts(band):
-                    for tap in loop(count):
-                        pixel = start + first + tap * columns.step
-                        window.add(load(plane + pixel * channels, width=width), pixel)
-                values = window.values
-                if fold is Fold.SUM:
-                    values /= splat(band.divisor * columns.divisors[column], values)
-                y.write((row * rows.outputs + column) * channels + channel, values, window.indices)
+            first, clipped_count = columns.first[column], columns.cells[column]
+            for is_whole in either(v.window is not None and clipped.lines * clipped_count == math.prod(v.window)):
+                lines, count = v.window if is_whole and v.window else (clipped.lines, clipped_count)
+                band = clipped._replace(lines=lines)
+                for channel in cover(channels, v.width):
+                    plane = x + band.plane_start * channels + channel
+                    window = _fold_window(plane, rows, band, first, count, columns, v)
+                    values = window.values
+                    if v.fold is Fold.SUM:
+                        values /= band.divisor * columns.divisors[column]
+                    y.write((row * rows.outputs + column) * channels + channel, values, window.indices)
 
 
 @kernel
@@ -64,13 +74,12 @@ def plan_channels_last(kernel: Any, x: Tensor, y: Cells, pooling: Pooling, index
     rows, tasks = plan_rows(program, pooling, _SEGMENT_CELLS // pooling.layout.run + 1, x.dtype if average else None)
     columns = Columns(
         program.constant(windows.first),
-        program.constant(windows.count),
+        program.constant(windows.cells),
         program.constant(windows.divisor, x.dtype) if average else None,
         pooling.axes[-1].dilation,
         pooling.layout.run,
     )
-    variant = Variant(
-        pooling.fold, run_width(pooling.layout.run, x.dtype, 4 if index_dtype is None else 2), index_dtype
-    )
+    width = run_width(pooling.layout.run, x.dtype, 4 if index_dtype is None else 2)
+    variant = Variant(pooling.fold, width, index_dtype, unrolled_window(pooling))
     cells = pooling.layout.planes * pooling.outputs * pooling.layout.run * pooling.taps
     program.step(kernel, tasks, x, y, rows, columns, variant, cycles=cells / 6)

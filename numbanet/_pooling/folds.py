@@ -1,5 +1,6 @@
 """How the cells of a window become one value: by their sum, or by their maximum and its position."""
 
+from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -44,6 +45,9 @@ class Cells(NamedTuple):
     values: Any
     indices: Any
 
+    def at(self, offset: Any) -> "Cells":
+        return Cells(*[None if pointer is None else pointer + offset for pointer in self])
+
     def write(self, offset: Any, values: Vector, indices: Vector | None) -> None:
         pointer: Pointer | None
         for pointer, vector in zip(self, (values, indices)):
@@ -77,3 +81,11 @@ class Running:
     @property
     def indices(self) -> Any:
         return None if self._indices is None else self._indices.value
+
+
+def fold_cells(fold: Fold, cells: Iterator[tuple[Vector, Any]], corner: Any, start: Vector | None) -> Running:
+    """Fold cells that come in row-major order, from `corner` on. A run-time loop needs a `start`: the identity."""
+    window = Running(fold, next(cells)[0] if start is None else start, corner)
+    for values, indices in cells:
+        window.add(values, indices)
+    return window

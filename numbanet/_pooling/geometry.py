@@ -24,7 +24,7 @@ class Windows(NamedTuple):
     """For each output along one axis: its first cell of data, how many it has, and what an average divides by."""
 
     first: np.ndarray
-    count: np.ndarray
+    cells: np.ndarray
     divisor: np.ndarray
 
 
@@ -58,13 +58,13 @@ class Pooling(NamedTuple):
     @property
     def taps(self) -> int:
         """The most cells of data in a window."""
-        return math.prod(int(windows.count.max()) for windows in self.windows)
+        return math.prod(int(windows.cells.max()) for windows in self.windows)
 
     @property
     def is_global(self) -> bool:
         """Whether there is one window, which is exactly the data."""
         return all(
-            axis.outputs == 1 and windows.count[0] == windows.divisor[0] == axis.size
+            axis.outputs == 1 and windows.cells[0] == windows.divisor[0] == axis.size
             for axis, windows in zip(self.axes, self.windows)
         )
 
@@ -88,9 +88,9 @@ def read_pooling(
     count_padding = mode is PoolingMode.AVERAGE_COUNT_INCLUDE_PADDING
     windows = tuple(_clip_windows(axis, count_padding) for axis in three_axes(axes))
     for number, (axis, along) in enumerate(zip(axes, windows[-len(axes) :])):
-        if not along.count.all():
+        if not along.cells.all():
             raise ValueError(
-                f"window {along.count.argmin()} along spatial axis {number} holds no data: the axis has {axis.size} "
+                f"window {along.cells.argmin()} along spatial axis {number} holds no data: the axis has {axis.size} "
                 f"cells, with kernel {axis.kernel}, dilation {axis.dilation} and padding {axis.before, axis.after}"
             )
     out_shape = layout._replace(spatial=tuple(axis.outputs for axis in axes)).shape

@@ -7,10 +7,12 @@ import numpy as np
 
 from .._core.program import Program
 from .._core.windows import ceil_div
-from .._simd import Pointer, loop, minimum
+from .._simd import Pointer, Variable, minimum, where
+from .._simd.runs import times
 from .geometry import Pooling
 
-_TASK_CELLS = 32768  # cells that one task reads
+_UNROLLED_TAPS = 3
+_TASK_CELLS = 65536  # cells that one task reads
 
 
 class Band(NamedTuple):
@@ -24,7 +26,7 @@ class Band(NamedTuple):
 
 
 class Rows(NamedTuple):
-    count: Any
+    number: Any
     per_task: Any
     segments: Any  # a long row is cut into this many tasks
     outputs: Any  # in a row
@@ -39,27 +41,43 @@ class Rows(NamedTuple):
         """The first row and the end, then the first column and the end."""
         row, segment = task // self.segments * self.per_task, task % self.segments
         left, right = ((segment + side) * self.outputs // self.segments for side in (0, 1))
-        return row, minimum(row + self.per_task, self.count), left, right
-
-    def band(self, row: Any) -> Band:
-        within = row % self.per_plane
-        entry: Pointer = self.table + 3 * within
-        divisor = None if self.divisors is None else self.divisors[within]
-        return Band(row // self.per_plane * self.plane_pixels, entry[0], entry[1], entry[2], divisor)
+        return row, minimum(row + self.per_task, self.number), left, right
 
     def starts(self, band: Band) -> Iterator[Any]:
         """Loop over the input rows of a band."""
-        for depth in [0] if self.slice_step is None else loop(band.slices):
+        for depth in times(1 if self.slice_step is None else band.slices):
             start = band.first if self.slice_step is None else band.first + depth * self.slice_step
-            for line in loop(band.lines):
+            for line in times(band.lines):
                 yield start + line * self.line_step
+
+
+class Bands:
+    """The band of each row in turn, from `row` on, with no division for each."""
+
+    def __init__(self, rows: Rows, row: Any) -> None:
+        self._rows, self._within = rows, Variable(row % rows.per_plane)
+        self._plane_start = Variable(row // rows.per_plane * rows.plane_pixels)
+
+    def next(self) -> Band:
+        rows, within, plane_start = self._rows, self._within.value, self._plane_start.value
+        is_last = within + 1 == rows.per_plane
+        self._within.value = where(is_last, 0, within + 1)
+        self._plane_start.value += where(is_last, rows.plane_pixels, 0)
+        entry: Pointer = rows.table + 3 * within
+        return Band(plane_start, entry[0], entry[1], entry[2], None if rows.divisors is None else rows.divisors[within])
+
+
+def unrolled_window(pooling: Pooling) -> tuple[int, int] | None:
+    """The height and width of a window that is small enough to be worth machine code of its own."""
+    depth, height, width = (axis.kernel for axis in pooling.axes)
+    return (height, width) if depth == 1 and max(height, width) <= _UNROLLED_TAPS else None
 
 
 def plan_rows(program: Program, pooling: Pooling, longest: int, average_in: np.dtype | None) -> tuple[Rows, int]:
     """The rows, cut into segments of at most `longest` outputs, and the number of tasks."""
     (depth, height, width), (slices, lines, _) = pooling.axes, pooling.windows
     first = (slices.first[:, None] * height.size + lines.first) * width.size
-    table = np.stack(np.broadcast_arrays(first, slices.count[:, None], lines.count), axis=-1)
+    table = np.stack(np.broadcast_arrays(first, slices.cells[:, None], lines.cells), axis=-1)
     divisors = np.outer(slices.divisor.astype(float), lines.divisor)
     count, segments = pooling.layout.planes * first.size, ceil_div(width.outputs, longest)
     per_task = ceil_div(_TASK_CELLS * segments, width.outputs * pooling.layout.run * pooling.taps // 2 + 1)
@@ -72,7 +90,7 @@ def plan_rows(program: Program, pooling: Pooling, longest: int, average_in: np.d
         pooling.layout.pixels,
         program.constant(table),
         None if average_in is None else program.constant(divisors, average_in),
-        depth.dilation * height.size * width.size if slices.count.max() > 1 else None,
+        depth.dilation * height.size * width.size if slices.cells.max() > 1 else None,
         min(height.dilation, height.size) * width.size,
     )
     return rows, ceil_div(count, per_task) * segments

@@ -38,7 +38,10 @@ def _cubic(distance: np.ndarray, a: float) -> np.ndarray:
 
 
 def _interpolation(axis: Scaling, sampling: Sampling) -> tuple[np.ndarray, np.ndarray]:
-    is_cubic, stretch = sampling.method is ResizeMethod.CUBIC, max(axis.ratio, 1) if sampling.antialias else 1
+    is_cubic, stretch = (
+        sampling.method is ResizeMethod.CUBIC,
+        axis.ratio if sampling.antialias and axis.ratio > 1 else 1,
+    )
     radius = math.ceil((2 if is_cubic else 1) * stretch)
     whole, fraction = positions(axis, sampling.coordinate_mode).split()
     offsets = _offsets(1 - radius, radius + 1, axis)

@@ -19,13 +19,15 @@ from .._simd import (
     gather,
     load,
     loop,
+    maximum,
     minimum,
     permute_lanes,
     store,
     traced,
+    when,
     where,
 )
-from .._simd.runs import cover, filled
+from .._simd.runs import cover, fetch_ahead, filled, specialised, times
 from .taps import Taps
 
 
@@ -34,6 +36,9 @@ class Variant:
     columns_first: bool
     row_width: int
     column_width: int
+    # The usual numbers of taps, whose loops are unrolled.
+    row_taps: tuple[int, ...]
+    column_taps: tuple[int, ...]
     # For lane tables: the vectors that hold a tap's cells (0: gather them), and the rows that share one look-up.
     reach: int = 0
     is_short: bool = False  # a whole row is less than a vector
@@ -65,28 +70,48 @@ class Tiling(NamedTuple):
     y_pitch: Any
     y_plane: Any
     scratch_pitch: Any
+    ring: Any  # masks a line's number into its place in scratch memory
 
 
 class _Lines(NamedTuple):
     origin: Pointer
     pitch: Any
+    ring: Any = None  # only scratch memory has one
 
     def at(self, line: Any) -> Pointer:
-        return self.origin + line * self.pitch
+        return self.origin + (line if self.ring is None else line & self.ring) * self.pitch
+
+    def fetch_ahead(self, cells: Pointer, width: int) -> None:
+        if self.ring is None:
+            fetch_ahead(cells, width)
+
+    def pixels(self, line: Any, run: Any) -> "_Lines":
+        """The pixels of one line, as lines themselves."""
+        return _Lines(self.at(line), run, None if self.ring is None else -1)
+
+    def right(self, elements: Any) -> "_Lines":
+        return self._replace(origin=self.origin + elements)
 
 
-def _mix(taps: Taps, output: Any, source: _Lines, target: Pointer, length: Any, width: int) -> None:
+def _mix(taps: Taps, output: Any, source: _Lines, target: _Lines, length: Any, width: int, likely: Any) -> None:
     """One output's weighted sum of lines."""
-    first, count = taps.first[output], taps.count[output]
-    weights = None if taps.weights is None else taps.weights + taps.weight_first[output]
-    for i in cover(length, width):
-        if weights is None:
-            store(target + i, load(source.at(first) + i, width=width))
-            continue
-        total = Variable(filled(0, target, width))
-        for tap in loop(0, count * taps.step, taps.step):
-            total.value = fma(load(source.at(first + tap) + i, width=width), weights[tap], total.value)
-        store(target + i, total.value)
+    first, results = taps.first[output], target.at(output)
+
+    def term(tap: Any) -> tuple[Pointer, Any]:
+        weight = None if taps.weights is None else taps.weights[taps.weight_first[output] + tap * taps.step]
+        return source.at(first + tap * taps.step), weight
+
+    for count in [1] if taps.weights is None else specialised(taps.count[output], likely):
+        terms = list(map(term, range(count))) if isinstance(count, int) else None  # read once for the whole line
+        for i in cover(length, width):
+            total = Variable(filled(0, results, width))
+            for cells, weight in map(term, loop(count)) if terms is None else terms:
+                values = load(cells + i, width=width)
+                total.value = values if weight is None else fma(values, weight, total.value)
+            store(results + i, total.value)
+            target.fetch_ahead(results + i, width)
+            for cells, _ in (terms or [])[-2:]:  # the other lines were read for the previous output
+                source.fetch_ahead(cells + i, width)
 
 
 def _pick(cells: Pointer, picks: Vector, row_length: Any, v: Variant) -> Vector:
@@ -99,68 +124,76 @@ def _pick(cells: Pointer, picks: Vector, row_length: Any, v: Variant) -> Vector:
 
 
 def _mix_lanes(
-    table: LaneTaps, tile: Any, sources: list[Pointer], targets: list[Pointer], t: Tiling, v: Variant
+    table: LaneTaps, tile: Any, lines: list[Any], source: _Lines, target: _Lines, t: Tiling, v: Variant
 ) -> None:
+    sources, targets = list(map(source.at, lines)), list(map(target.at, lines))
     width, entry = v.column_width, Variable(tile * table.vectors * table.taps)
     left, right = t.tiles[4 * tile] * t.run, t.tiles[4 * tile + 1] * t.run
 
     def next_cells() -> list[Vector]:
         base, picks = table.bases[entry.value], load(table.picks + entry.value * width, width=width)
         entry.value += 1
-        return [_pick(source + base, picks, t.x_pitch, v) for source in sources]
+        return [_pick(cells + base, picks, t.x_pitch, v) for cells in sources]
 
     for i in cover(right - left, width):
         if table.weights is None:
             results = next_cells()
         else:
-            totals = [Variable(filled(0, target, width)) for target in targets]
-            for _ in loop(table.taps):
+            totals = [Variable(filled(0, target.origin, width)) for _ in lines]
+            for _ in times(v.column_taps[0] if v.column_taps else table.taps):
                 weights = load(table.weights + entry.value * width, width=width)
                 for total, cells in zip(totals, next_cells()):
                     # A lane with fewer taps must not turn 0·inf into NaN.
                     total.value = fma(where(weights != 0, cells, 0), weights, total.value)
             results = [total.value for total in totals]
-        for target, result in zip(targets, results):
-            store(target + left + i, result)
+        for row, result in zip(targets, results):
+            store(row + left + i, result)
+            target.fetch_ahead(row + left + i, 1)
 
 
 def _mix_columns(
-    columns: Taps | LaneTaps, tile: Any, lines: tuple[Any, Any], source: _Lines, target: _Lines, t: Tiling, v: Variant
+    columns: Taps | LaneTaps, tile: Any, line: Any, end: Any, source: _Lines, target: _Lines, t: Tiling, v: Variant
 ) -> None:
-    for line in loop(*lines, v.group):
-        if isinstance(columns, LaneTaps):
-            group = [minimum(line + number, lines[1] - 1) for number in range(v.group)]
-            _mix_lanes(columns, tile, list(map(source.at, group)), list(map(target.at, group)), t, v)
-        else:
-            for column in loop(t.tiles[4 * tile], t.tiles[4 * tile + 1]):
-                cells = _Lines(source.at(line), t.run)
-                _mix(columns, column, cells, target.at(line) + column * t.run, t.run, v.column_width)
+    """A group of lines from `line` on."""
+    if isinstance(columns, LaneTaps):
+        group = [minimum(line + number, end - 1) for number in range(v.group)]
+        _mix_lanes(columns, tile, group, source, target, t, v)
+        return
+    cells, results = source.pixels(line, t.run), target.pixels(line, t.run)
+    for column in loop(t.tiles[4 * tile], t.tiles[4 * tile + 1]):
+        _mix(columns, column, cells, results, t.run, v.column_width, v.column_taps)
 
 
-def _mix_rows(rows: Taps, lines: tuple[Any, Any], span: Any, source: _Lines, target: _Lines, v: Variant) -> None:
+def _mix_rows(rows: Taps, line: Any, span: Any, source: _Lines, target: _Lines, v: Variant) -> None:
     start, end = span
-    for line in loop(*lines):
-        _mix(rows, line, _Lines(source.origin + start, source.pitch), target.at(line) + start, end - start, v.row_width)
+    _mix(rows, line, source.right(start), target.right(start), end - start, v.row_width, v.row_taps)
 
 
 @traced
 def _mix_tile(task: Any, x: Pointer, y: Pointer, scratch: Any, rows: Any, columns: Any, t: Tiling, v: Variant) -> None:
+    """The two stages take turns, so that the memory traffic of one hides behind the arithmetic of the other."""
     tile, band = task % t.tile_count, task // t.tile_count % t.band_count
     first_plane = task // (t.tile_count * t.band_count) * t.planes_per_task
-    y_lines, x_lines = ((t.bands[4 * band + i], t.bands[4 * band + i + 1]) for i in (0, 2))
+    top, bottom, x_top, x_bottom = (t.bands[4 * band + i] for i in range(4))
     y_span, x_span = ((t.tiles[4 * tile + i] * t.run, t.tiles[4 * tile + i + 1] * t.run) for i in (0, 2))
     for plane in loop(first_plane, minimum(first_plane + t.planes_per_task, t.planes)):
         source, target = _Lines(x + plane * t.x_plane, t.x_pitch), _Lines(y + plane * t.y_plane, t.y_pitch)
-        if rows is None:
-            _mix_columns(columns, tile, y_lines, source, target, t, v)
-        elif v.columns_first:
-            half_way = _Lines(scratch - (x_lines[0] * t.scratch_pitch + y_span[0]), t.scratch_pitch)
-            _mix_columns(columns, tile, x_lines, source, half_way, t, v)
-            _mix_rows(rows, y_lines, y_span, half_way, target, v)
-        else:
-            half_way = _Lines(scratch - (y_lines[0] * t.scratch_pitch + x_span[0]), t.scratch_pitch)
-            _mix_rows(rows, y_lines, x_span, source, half_way, v)
-            _mix_columns(columns, tile, y_lines, half_way, target, t, v)
+        if v.columns_first:
+            half_way, done = _Lines(scratch - y_span[0], t.scratch_pitch, t.ring), Variable(x_top)
+            for line in loop(top, bottom):
+                needed = rows.first[line] + maximum(rows.count[line] - 1, 0) * rows.step + 1
+                for x_line in loop(done.value, needed, v.group):
+                    _mix_columns(columns, tile, x_line, x_bottom, source, half_way, t, v)
+                    done.value = x_line + v.group
+                _mix_rows(rows, line, y_span, half_way, target, v)
+            continue
+        half_way = source if rows is None else _Lines(scratch - x_span[0], t.scratch_pitch, t.ring)
+        lag = 0 if rows is None or v.group == 1 else v.group  # a load that straddles two recent stores has to wait
+        for group in loop(top, bottom + lag, v.group):
+            for line in () if rows is None else loop(group, minimum(group + v.group, bottom)):
+                _mix_rows(rows, line, x_span, source, half_way, v)
+            with when(group >= top + lag):
+                _mix_columns(columns, tile, group - lag, bottom, half_way, target, t, v)
 
 
 @kernel

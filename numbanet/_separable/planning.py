@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ from .._simd.runs import run_width
 from .mixing import LaneTaps, Tiling, Variant
 from .taps import Taps
 
-_TILE_ELEMENTS, _BAND_LINES = 1024, 32
-_LEAST_COLUMNS = 16  # of a tile whose neighbours repeat the work at its edges
+_TILE_ELEMENTS, _TASK_ELEMENTS = 16384, 65536
+_LEAST_COLUMNS, _LEAST_LINES = 16, 32  # of a tile whose neighbours repeat the work at its edges
+_UNROLLED_TAPS = 8
 _MOST_LANE_ENTRIES = 1 << 23
 
 
@@ -42,9 +44,19 @@ def _even_pieces(count: int, longest: int) -> np.ndarray:
 
 def _pieces(taps: Taps, longest: int) -> np.ndarray:
     """Even pieces of an axis: the first output of each and the end, then the first cell that it reads and the end."""
-    pieces, ends = _even_pieces(taps.outputs, longest), taps.first + np.maximum(taps.count - 1, 0) * taps.step + 1
+    pieces, ends = _even_pieces(taps.outputs, longest), taps.ends
     pieces[:, 2], pieces[:, 3] = np.minimum.reduceat(taps.first, pieces[:, 0]), np.maximum.reduceat(ends, pieces[:, 0])
     return pieces
+
+
+def _usual_taps(taps: Taps) -> tuple[int, ...]:
+    shares = np.bincount(np.minimum(taps.count, _UNROLLED_TAPS + 1))[: _UNROLLED_TAPS + 1] / taps.outputs
+    return () if taps.weights is None else tuple(np.flatnonzero(shares > 1 / 3).tolist())
+
+
+def _live_lines(rows: Taps, bands: np.ndarray) -> int:
+    """The most input lines that lie between one that an output needs and the last that its band has read."""
+    return min(int((np.maximum.accumulate(rows.ends) - rows.first).max()), int(np.diff(bands[:, 2:]).max()))
 
 
 def _as_constants(x: Tensor, taps: Taps) -> Taps:
@@ -95,41 +107,38 @@ def _plan_pass(kernel: Any, x: Tensor, planes: int, rows: Taps | None, columns: 
 
     longest = max(_TILE_ELEMENTS * columns.outputs // max(x_pitch, y_pitch), _LEAST_COLUMNS if rows or run < 64 else 1)
     tiles = _pieces(columns, longest)
-    tile_elements = ceil_div(max(x_pitch, y_pitch), len(tiles))
-    band_lines = _BAND_LINES * max(_TILE_ELEMENTS // 2 // tile_elements, 1)
-    bands = _pieces(rows, band_lines) if rows else _even_pieces(y_lines, band_lines)
-    planes_per_task = ceil_div(_BAND_LINES * _TILE_ELEMENTS // 2, tile_elements * min(band_lines, y_lines))
+    task_lines = ceil_div(_TASK_ELEMENTS * len(tiles), max(x_pitch, y_pitch))
+    bands = _pieces(rows, max(task_lines, _LEAST_LINES)) if rows else _even_pieces(y_lines, task_lines)
+    planes_per_task = max(task_lines // max(x_lines, y_lines), 1)
 
     table: Taps | LaneTaps
     if run < min(lanes(x.dtype), lanes("float32")) and y_pitch * int(columns.count.max()) <= _MOST_LANE_ENTRIES:
         table, width, reach = _lane_taps(x, columns, tiles, run)
+        column_taps: tuple[int, ...] = (table.taps,) if table.taps <= _UNROLLED_TAPS else ()
         by_lane: dict[str, Any] = {
             "reach": reach,
             "is_short": x_pitch < reach * width,
             "group": 4 if x_lines > 2 else 1,
         }
     else:
-        table, width, by_lane = _as_constants(x, columns), run_width(run, x.dtype), {}
+        table, width, column_taps, by_lane = (
+            _as_constants(x, columns),
+            run_width(run, x.dtype),
+            _usual_taps(columns),
+            {},
+        )
+    variant = Variant(y_lines > x_lines, 0, width, (), column_taps, **by_lane)
 
-    # Mixing columns is the dearer stage, so it takes the side with fewer rows.
-    columns_first, scratch, pitch, row_width = y_lines > x_lines, None, 0, 0
+    scratch, pitch, ring = None, 0, 0
     if rows:
-        lines = np.diff(bands[:, 2:] if columns_first else bands[:, :2])
-        spans = np.diff(tiles[:, :2] if columns_first else tiles[:, 2:]) * run
-        pitch, row_width = round_up(int(spans.max()), 16) | 16, run_width(int(spans.min()), x.dtype)
-        scratch = program.scratch(int(lines.max()) * pitch, x.dtype)
+        spans = np.diff(tiles[:, :2] if variant.columns_first else tiles[:, 2:]) * run
+        lines = variant.group + (_live_lines(rows, bands) - 1 if variant.columns_first else variant.group)
+        pitch, ring = round_up(int(spans.max()), 16) | 16, (1 << (lines - 1).bit_length()) - 1
+        scratch = program.scratch((ring + 1) * pitch, x.dtype)
+        variant = replace(variant, row_width=run_width(int(spans.min()), x.dtype), row_taps=_usual_taps(rows))
     pieces = program.constant(bands), len(bands), program.constant(tiles), len(tiles)
     pitches = x_pitch, x_lines * x_pitch, y_pitch, y_lines * y_pitch, pitch
-    program.step(
-        kernel,
-        ceil_div(planes, planes_per_task) * len(bands) * len(tiles),
-        x,
-        y,
-        scratch,
-        rows and _as_constants(x, rows),
-        table,
-        Tiling(planes, planes_per_task, *pieces, run, *pitches),
-        Variant(columns_first, row_width, width, **by_lane),
-        cycles=(x.size + y.size) / 2,
-    )
+    tasks = ceil_div(planes, planes_per_task) * len(bands) * len(tiles)
+    tiling, row_table = Tiling(planes, planes_per_task, *pieces, run, *pitches, ring), rows and _as_constants(x, rows)
+    program.step(kernel, tasks, x, y, scratch, row_table, table, tiling, variant, cycles=(x.size + y.size) / 2)
     return y

@@ -14,7 +14,7 @@ class Taps(NamedTuple):
 
     size: Any
     first: Any
-    count: Any  # type: ignore[assignment]
+    count: Any
     step: Any
     weights: Any
     weight_first: Any
@@ -22,6 +22,11 @@ class Taps(NamedTuple):
     @property
     def outputs(self) -> int:
         return len(self.first)
+
+    @property
+    def ends(self) -> np.ndarray:
+        """One past each output's last cell."""
+        return self.first + np.maximum(self.count - 1, 0) * self.step + 1
 
     @property
     def is_identity(self) -> bool:

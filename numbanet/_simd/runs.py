@@ -4,13 +4,16 @@ That suits any kernel whose result does not depend on what it wrote before. Its 
 is wider than a register unrolls it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .arithmetic import lanes, minimum
-from .control import loop
+from .control import either, loop
+from .memory import prefetch
+from .target import CACHE_LINE
 from .values import INT64, Pointer, Vector, as_value
 
+_PREFETCH_BYTES = 4096
 _ITERATION_COST = 1  # in registers' worth of work
 
 
@@ -28,6 +31,26 @@ def cover(count: Any, width: int) -> Iterator[Any]:
         yield minimum(start, last)
 
 
+def fetch_ahead(pointer: Pointer, width: int) -> None:
+    """Prefetch what a stream will reach a page after these elements. The CPU loses track of streams that pause."""
+    for offset in range(0, width, CACHE_LINE // pointer.dtype.itemsize):
+        prefetch(pointer + (offset + _PREFETCH_BYTES // pointer.dtype.itemsize), 1)
+
+
 def filled(value: Any, like: Pointer | Vector, width: int) -> Vector:
     """`width` lanes of `value`, in the dtype of `like`."""
     return as_value(value, like.dtype, width)
+
+
+def specialised(count: Any, likely: tuple[int, ...]) -> Iterator[Any]:
+    """Trace the body with `count` as each likely Python integer, and once more for any other value."""
+    if not likely:
+        yield count
+        return
+    for equal in either(count == likely[0]):
+        yield from likely[:1] if equal else specialised(count, likely[1:])
+
+
+def times(count: Any) -> Iterable[Any]:
+    """0 to `count`: unrolled if that is a Python integer, and otherwise a run-time loop."""
+    return range(count) if isinstance(count, int) else loop(count)
