@@ -44,7 +44,9 @@ class Lines(NamedTuple):
     outer: int
     length: int
     inner: int
-    per_task: int = 1
+    per_block: int = 1
+    blocks: int = 0
+    blocks_per_task: int = 1
     ahead: int = 0  # how many elements further a pass prefetches
 
 
@@ -74,7 +76,7 @@ Term = Callable[[Element], Vector]
 
 
 class Block:
-    """The lines of one task."""
+    """Neighbouring lines that go through the passes together."""
 
     first_line: Any  # its number in the whole array
     count: Any  # of lines
@@ -82,11 +84,11 @@ class Block:
     line_stride: Any
     element_stride: Any
 
-    def __init__(self, task: Any, lines: Lines, like: Pointer) -> None:
+    def __init__(self, number: Any, lines: Lines, like: Pointer) -> None:
         self.lines, self.length, self.dtype = lines, lines.length, like.dtype
         self.arrays: list[Pointer] = []
-        self.first_line = task * lines.per_task
-        self.count = minimum(lines.outer * lines.inner - self.first_line, lines.per_task)
+        self.first_line = number * lines.per_block
+        self.count = minimum(lines.outer * lines.inner - self.first_line, lines.per_block)
 
     def reading(self, array: Pointer) -> Pointer:
         """An input as the passes need it."""
@@ -132,8 +134,8 @@ class Rows(Block):
     A line's last vector overlaps the one before it, since a masked store would cost more than a short line.
     """
 
-    def __init__(self, task: Any, lines: Lines, like: Pointer) -> None:
-        super().__init__(task, lines, like)
+    def __init__(self, number: Any, lines: Lines, like: Pointer) -> None:
+        super().__init__(number, lines, like)
         self.start, self.line_stride, self.element_stride = self.first_line * lines.length, lines.length, 1
 
     def _element(self, line: Any, position: Any, width: int) -> Element:
@@ -188,11 +190,11 @@ class Rows(Block):
 class Columns(Block):
     """Lines along an inner axis: a vector holds one element each of neighbouring lines."""
 
-    def __init__(self, task: Any, lines: Lines, like: Pointer) -> None:
-        super().__init__(task, lines, like)
-        strips = (lines.inner + lines.per_task - 1) // lines.per_task
-        outer, column = task // strips, task % strips * lines.per_task
-        self.first_line, self.count = outer * lines.inner + column, minimum(lines.inner - column, lines.per_task)
+    def __init__(self, number: Any, lines: Lines, like: Pointer) -> None:
+        super().__init__(number, lines, like)
+        strips = (lines.inner + lines.per_block - 1) // lines.per_block
+        outer, column = number // strips, number % strips * lines.per_block
+        self.first_line, self.count = outer * lines.inner + column, minimum(lines.inner - column, lines.per_block)
         self.start, self.line_stride, self.element_stride = outer * lines.length * lines.inner + column, 1, lines.inner
 
     def _across(self, first: Any, stop: Any) -> Iterator[tuple[Element, Place]]:
@@ -229,9 +231,9 @@ class Columns(Block):
 class Tile(Columns):
     """Short lines that fill no vector either way. They are copied side by side, and worked on as columns."""
 
-    def __init__(self, task: Any, lines: Lines, like: Pointer) -> None:
-        Block.__init__(self, task, lines, like)
-        self.start, self.line_stride, self.element_stride = 0, 1, lines.per_task
+    def __init__(self, number: Any, lines: Lines, like: Pointer) -> None:
+        Block.__init__(self, number, lines, like)
+        self.start, self.line_stride, self.element_stride = 0, 1, lines.per_block
         self._line_starts = local_array(np.int64, MOST_LINES)
         column = Variable(self.first_line % lines.inner)
         start = Variable((self.first_line - column.value) * lines.length + column.value)
@@ -271,3 +273,9 @@ class Tile(Columns):
         for position in loop(first, stop):
             for lines in self._statistic_places():
                 yield Element(lines._replace(start=self.index(lines.start, position)), lines.load), lines
+
+
+def task_blocks(block_type: type[Block], task: Any, lines: Lines, like: Pointer) -> Iterator[Block]:
+    first = task * lines.blocks_per_task
+    for number in loop(first, minimum(first + lines.blocks_per_task, lines.blocks)):
+        yield block_type(number, lines, like)

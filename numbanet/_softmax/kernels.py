@@ -7,7 +7,7 @@ from .._core.enums import SoftmaxAlg
 from .._runtime.jit import In, Out, kernel
 from .._simd import Pointer, fma, traced
 from .._simd.elementary import exp, exp_nonpositive, log
-from .blocks import Block, Lines
+from .blocks import Block, Lines, task_blocks
 
 
 def store_exponentials(block: Block, x: Pointer, y: Pointer) -> Pointer:
@@ -51,9 +51,9 @@ def _log_gradient(block: Block, y: Pointer, dy: Pointer, dx: Pointer, scale: Any
 @traced
 def map_block(formula: Any, block_type: Any, task: int, lines: Lines, inputs: Any, result: Pointer, *rest: Any) -> None:
     """Run a formula whose result has the shape of its inputs."""
-    block = block_type(task, lines, result)
-    with block.writing(result) as written:
-        formula(block, *map(block.reading, inputs), written, *rest)
+    for block in task_blocks(block_type, task, lines, result):
+        with block.writing(result) as written:
+            formula(block, *map(block.reading, inputs), written, *rest)
 
 
 @kernel

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.casts import CHUNK
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div, round_up
 from .._runtime.threads import CORES
@@ -12,8 +13,9 @@ from .._simd import TARGET, lanes
 from .._simd.streams import REGISTERS_AT_ONCE
 from .blocks import MOST_LINES, TILE_BYTES, Block, Columns, Lines, Rows, Tile
 
-_ROW_BLOCK_BYTES = 4096  # a block's arrays stay in L1 from pass to pass
+_ROW_BLOCK_BYTES = 8192  # a block's arrays stay in L1 from pass to pass
 _TILE_COPY_CYCLES = 8  # for one vector; a cheaper formula takes a tile only where it must
+
 _NEAR_BYTES, _FAR_BYTES = 2048, 32768  # a prefetch nearer than this comes late, and one farther crowds the cache
 
 
@@ -29,21 +31,24 @@ def _choose_blocks(lines: Lines, dtype: np.dtype, vector_cycles: float) -> tuple
     shortest_row = REGISTERS_AT_ONCE * width if vector_cycles > _TILE_COPY_CYCLES else width
     if (length < shortest_row) if inner == 1 else (inner < width and tile_vectors):
         side_by_side = min(max(tile_vectors // 2, 1) * width, MOST_LINES)  # half a tile each stays in L1
-        return Tile, ceil_div(outer * inner, side_by_side), lines._replace(per_task=side_by_side)
+        return Tile, ceil_div(outer * inner, side_by_side), lines._replace(per_block=side_by_side)
     if inner == 1:
         rows = max(_ROW_BLOCK_BYTES // (length * dtype.itemsize), 1)
         ahead = min(rows * length, _FAR_BYTES // dtype.itemsize)
-        return Rows, ceil_div(outer, rows), lines._replace(per_task=rows, ahead=ahead)
+        return Rows, ceil_div(outer, rows), lines._replace(per_block=rows, ahead=ahead)
     # Wide strips stream best; narrower ones are taken only to give every core a task.
     strips = max(ceil_div(inner, MOST_LINES), ceil_div(CORES, outer))
     columns = round_up(ceil_div(inner, strips), REGISTERS_AT_ONCE * width)
     ahead = inner * ceil_div(_NEAR_BYTES, min(columns, inner) * dtype.itemsize)
-    return Columns, outer * ceil_div(inner, columns), lines._replace(per_task=columns, ahead=ahead)
+    return Columns, outer * ceil_div(inner, columns), lines._replace(per_block=columns, ahead=ahead)
 
 
 def add_line_step(block_kernel: Any, lines: Lines, x: Tensor, *arguments: Any, vector_cycles: float) -> None:
     """Run `block_kernel(task, block_type, lines, x, *arguments)` on every block of lines."""
     if count := lines.outer * lines.inner:
-        block_type, tasks, lines = _choose_blocks(lines, x.dtype, vector_cycles)
+        block_type, blocks, lines = _choose_blocks(lines, x.dtype, vector_cycles)
+        # Claiming a task waits for all earlier stores, so small blocks go together.
+        lines = lines._replace(blocks=blocks, blocks_per_task=max(CHUNK * blocks // max(x.size, 1), 1))
+        tasks = ceil_div(blocks, lines.blocks_per_task)
         cycles = vector_cycles * (x.size / lanes(x.dtype) + count)
         x.program.step(block_kernel, tasks, block_type, lines, x, *arguments, cycles=cycles)

@@ -26,7 +26,7 @@ from .._simd import (
     where,
 )
 from .._simd.streams import Place
-from .blocks import Block, Element, Lines
+from .blocks import Block, Element, Lines, task_blocks
 from .kernels import map_block, peak_and_log_sum, store_exponentials
 
 
@@ -90,8 +90,8 @@ def probability_losses(block: Block, logits: Pointer, targets: Targets, losses: 
 
 @traced
 def _reduce_block(formula: Any, block_type: Any, task: int, lines: Lines, logits: Pointer, *rest: Any) -> None:
-    block = block_type(task, lines, logits)
-    formula(block, block.reading(logits), *rest)
+    for block in task_blocks(block_type, task, lines, logits):
+        formula(block, block.reading(logits), *rest)
 
 
 @kernel
