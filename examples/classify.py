@@ -60,7 +60,7 @@ def preprocess(pixels: np.ndarray) -> np.ndarray:
     size = [side * SHORT_SIDE // short for side in pixels.shape[:2]]
     cubic = {"method": "cubic", "cubic_coeff": -0.5, "antialias": True, "exclude_outside": True}  # Pillow's bicubic
     resized = nn.resize(pixels, size, data_format="HWC", **cubic)
-    top, left = (round((side - CROP) / 2) for side in size)
+    top, left = ((side - CROP) // 2 for side in size)
     centre = nn.activation(resized[top : top + CROP, left : left + CROP], "hard_tanh", alpha=0, beta=255)
     normalised = nn.add(nn.multiply(centre, 1 / (255 * DEVIATION)), -MEAN / DEVIATION)
     return nn.permute(normalised[None], (0, 3, 1, 2))

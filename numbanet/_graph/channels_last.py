@@ -12,10 +12,9 @@ import numpy as np
 from .._core.layouts import read_layout
 from .._core.options import is_sequence
 from .fusion import is_elementwise_activation
-from .symbols import Node, Symbol, append, as_tuple, nodes_behind, substitute
+from .symbols import CONVOLUTIONS, Node, Symbol, nodes_behind, record, substitute
 
-_CONVOLUTIONS = ("conv", "conv_transpose")
-_WITH_FORMAT = (*_CONVOLUTIONS, "pool", "max_pool", "avg_pool", "global_pool", "lrn", "batch_norm", "resize")
+_WITH_FORMAT = (*CONVOLUTIONS, "pool", "max_pool", "avg_pool", "global_pool", "lrn", "batch_norm", "resize")
 _ELEMENTWISE = ("add", "multiply", "subtract", "divide", "eltwise", "exp", "log", "cast")
 _ALONG_AXES = ("activation", "concat", "softmax", "relative_log_softmax", "reduce", "gather")
 _PER_AXIS = {"pad": "widths", "strided_slice": "slices"}
@@ -23,7 +22,7 @@ _PER_AXIS = {"pad": "widths", "strided_slice": "slices"}
 
 def keep_channels_last(outputs: Sequence[Symbol]) -> Sequence[Symbol]:
     nodes = nodes_behind(outputs)
-    if sum(node.operation in _CONVOLUTIONS for node in nodes) < 2:
+    if sum(node.operation in CONVOLUTIONS for node in nodes) < 2:
         return outputs  # a lone convolution reads and writes either layout, for less than two permutations cost
     rebuilt = _Rebuilt()
     for node in nodes:
@@ -40,7 +39,7 @@ def _permuted(x: Symbol, axes: Sequence[int]) -> Symbol:
     moved = [axis for axis in axes if x.shape[axis] != 1]
     if moved == sorted(moved):
         return x.reshape([x.shape[axis] for axis in axes])
-    return append("permute", {"x": x, "axes": tuple(axes)})
+    return record("permute", x=x, axes=tuple(axes))
 
 
 class _Rebuilt:
@@ -75,15 +74,18 @@ class _Rebuilt:
             self._last[result] = shuffled
             self._made_last.add(result)
         elif changes := self._in_channels_last(node):
-            results = as_tuple(append(node.operation, substitute(node.arguments, self.plain) | changes))
-            if result.ndim < max(source.ndim for source in node.sources):
-                self._plain[result] = results[0]
-            else:
-                self._last.update(zip(node.results, results))
-                self._made_last.update(node.results)
+            self._copy(node, changes, is_last=result.ndim == max(x.ndim for x in [result, *node.sources]))
         else:
-            results = as_tuple(append(node.operation, substitute(node.arguments, self.plain)))
-            self._plain.update(zip(node.results, results))
+            self._copy(node, {}, is_last=False)
+
+    def _copy(self, node: Node, changes: dict[str, Any], is_last: bool) -> None:
+        kept = {name: value for name, value in node.arguments.items() if name not in changes}
+        copy = Node(node.operation, substitute(kept, self.plain) | changes)
+        for result in node.results:
+            shape = tuple(result.shape[axis] for axis in _order(result.ndim)) if is_last else result.shape
+            copy.results += (Symbol(shape, result.dtype, copy),)
+        (self._last if is_last else self._plain).update(zip(node.results, copy.results))
+        self._made_last.update(node.results if is_last else ())
 
     def _in_channels_last(self, node: Node) -> dict[str, Any] | None:
         """The arguments that change if the node is to work channels-last; None if it should not."""
@@ -93,7 +95,7 @@ class _Rebuilt:
         symbols = [source for source in node.sources if source in self._made_last and source.ndim == ndim]
         if operation in _WITH_FORMAT:
             x = arguments["x"]
-            if not isinstance(x, Symbol) or (operation not in _CONVOLUTIONS and x not in symbols):
+            if not isinstance(x, Symbol) or (operation not in CONVOLUTIONS and x not in symbols):
                 return None
             layout = read_layout("x", x.shape, arguments["data_format"])
             options = {"data_format": "channels_last"} if layout.has_batch and not layout.channels_last else None

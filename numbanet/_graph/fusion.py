@@ -16,9 +16,9 @@ from .._core.constants import shared
 from .._core.enums import ActivationType, EltwiseMode, FilterFormat, NonLinearityType
 from .._core.layouts import read_layout
 from .._core.options import read_enum
-from .symbols import Node, Symbol, nodes_behind
+from .symbols import CONVOLUTIONS, Node, Symbol, nodes_behind
 
-_PRODUCTS = ("conv", "conv_transpose", "matmul")
+_PRODUCTS = (*CONVOLUTIONS, "matmul")
 _SHORTCUTS = ("relu", "leaky_relu", "sigmoid", "tanh", "gelu", "silu")
 _BINARY = {EltwiseMode.SUM: "add", EltwiseMode.PROD: "multiply"}
 _GATED = {"SIGMOID": ActivationType.SILU, "HSIGMOID": ActivationType.HSWISH}  # x·f(x), by f

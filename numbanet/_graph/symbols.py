@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import math
@@ -16,10 +17,13 @@ import numbanet as nn
 
 from .._core.arrays import clean
 from .._core.constants import shared
+from .._core.layouts import read_layout
 from .._core.plans import map_leaves
 from .._core.program import Program
 from .._core.tensors import Recorder
 from . import glue
+
+CONVOLUTIONS = ("conv", "conv_transpose")
 
 
 @dataclass(eq=False, repr=False)
@@ -112,8 +116,15 @@ def substitute(value: Any, replacement: Callable[[Symbol], Any]) -> Any:
     return map_leaves(lambda leaf: replacement(leaf) if isinstance(leaf, Symbol) else leaf, value)
 
 
-def rehearse(operation: str, arguments: dict[str, Any]) -> Any:
-    """Plan the call in a program that never runs. That checks it, and gives tensors that describe its results."""
+def _rehearse(operation: str, arguments: dict[str, Any]) -> Any:
+    """Plan the call in a program that never runs. That checks it, and gives the shapes and dtypes of its results."""
+    x = arguments.get("x")
+    if operation in CONVOLUTIONS and isinstance(x, Symbol) and x.size and arguments.get("residual") is None:
+        layout = read_layout("x", x.shape, arguments["data_format"])
+        if layout.has_batch:  # choosing an algorithm takes most of the time, and an empty batch needs none
+            with contextlib.suppress(ValueError):  # which is raised again below, with the real shape in it
+                y = _rehearse(operation, arguments | {"x": Symbol((0, *x.shape[1:]), x.dtype)})
+                return Symbol((layout.batch, *y.shape[1:]), y.dtype)
     program = Program()
     return function_named(operation)(**substitute(arguments, lambda symbol: program.input(symbol.shape, symbol.dtype)))
 
@@ -127,12 +138,8 @@ def _own(value: Any) -> Any:
 
 def record(operation: str, **arguments: Any) -> Any:
     """The symbol, or symbols, that this call results in."""
-    return append(operation, map_leaves(_own, arguments))
-
-
-def append(operation: str, arguments: dict[str, Any]) -> Any:
-    """`record`, for arguments whose arrays nobody will change."""
-    tensors, node = rehearse(operation, arguments), Node(operation, arguments)
+    arguments = map_leaves(_own, arguments)
+    tensors, node = _rehearse(operation, arguments), Node(operation, arguments)
     node.results = tuple(Symbol(tensor.shape, tensor.dtype, node) for tensor in as_tuple(tensors))
     return node.results if isinstance(tensors, tuple) else node.results[0]
 

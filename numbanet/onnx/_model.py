@@ -52,7 +52,7 @@ def _trace(network: Network, inputs: dict[str, Any]) -> list[Any]:
 
 class _Prepared(NamedTuple):
     executable: Executable | None
-    inputs: list[str]  # those that it reads
+    inputs: list[str]  # those that it takes
     constants: list[np.ndarray | None]  # for each output; None where the executable computes it
 
     def run(self, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:

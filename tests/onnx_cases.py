@@ -1,0 +1,59 @@
+"""Builds small ONNX models, and runs them in ONNX Runtime."""
+
+import numpy as np
+import onnxruntime
+from onnx import helper, numpy_helper
+
+import numbanet as nn
+
+from .network_cases import assert_close
+
+
+class Graph:
+    """Each attribute is an operator: `graph.Relu("x")` appends a node, and returns the name of its result."""
+
+    def __init__(self, /, opset=20, dtype=np.float32, **shapes):
+        element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        self.inputs = [helper.make_tensor_value_info(name, element, shape) for name, shape in shapes.items()]
+        self.opset, self.nodes, self.constants = opset, [], []
+
+    def __getattr__(self, operator):
+        def append(*sources, outputs=1, **attributes):
+            names = [f"{operator}{len(self.nodes)}_{number}" for number in range(outputs)]
+            self.nodes.append(helper.make_node(operator, list(map(self.name, sources)), names, **attributes))
+            return names[0] if outputs == 1 else names
+
+        return append
+
+    def name(self, source):
+        if isinstance(source, str):
+            return source
+        self.constants.append(numpy_helper.from_array(np.asarray(source), f"constant{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def model(self, *outputs):
+        results = map(helper.make_empty_tensor_value_info, outputs or self.nodes[-1].output)
+        graph = helper.make_graph(self.nodes, "test", self.inputs, list(results), self.constants)
+        return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", self.opset)])
+
+
+def agrees_with_onnx_runtime(proto, *arrays, tolerance=1e-4):
+    """Check that it does, and return the loaded model."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
+    model = nn.onnx.load(proto)
+    expected = session.run(None, dict(zip(model.input_names, arrays, strict=True)))
+    for found, wanted in zip(model(*arrays), expected, strict=True):
+        assert found.dtype == wanted.dtype
+        assert_close(found, wanted, tolerance if wanted.dtype.kind == "f" else 0)
+    return model
+
+
+def latest_program(model):
+    return list(model._programs.values())[-1].executable
+
+
+def operations_of(model):
+    return [name for name, _ in latest_program(model).operations]

@@ -1,0 +1,234 @@
+"""Layers: setup, forward, and gradients against finite differences."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import numbanet as nn
+from numbanet.layers import (
+    LRN,
+    Activation,
+    BatchNorm,
+    Conv,
+    ConvTranspose,
+    Dense,
+    Flatten,
+    GlobalPooling,
+    Layer,
+    Parallel,
+    Pooling,
+    Resize,
+    Sequential,
+    Softmax,
+)
+
+from .network_cases import Weights, assert_close, residual_network, u_net
+
+
+class Gain(Layer):
+    """A user's layer in NumPy, which makes its weights in `setup`."""
+
+    setups = 0
+
+    def setup(self, sample_shape):
+        self.params, self.setups = [np.full(sample_shape, 2.0)], self.setups + 1
+        return sample_shape
+
+    def forward(self, x, training=False):
+        self.x = x
+        return x * self.params[0]
+
+    def backward(self, dy):
+        return dy * self.params[0], [(dy * self.x).sum(axis=0)]
+
+
+class Difference(Layer):
+    def forward(self, x, training=False):
+        return x[0] - x[1]
+
+    def backward(self, dy):
+        return (dy, -dy), []
+
+
+def check_gradients(layer, shape):
+    make = Weights(np.float64)
+    x = make.normal(*shape)
+    dy = make.normal(*layer.forward(x, training=True).shape)
+    dx, gradients = layer.backward(dy)
+    for array, gradient in zip([x, *layer.params], [dx, *gradients], strict=True):
+        assert gradient.shape == array.shape
+        direction, start, losses = make.normal(*array.shape), array.copy(), []
+        for step in (1e-6, -1e-6, 0):
+            array[...] = start + step * direction
+            losses.append(np.sum(layer.forward(x, training=True) * dy))
+        assert np.sum(gradient * direction) == pytest.approx((losses[0] - losses[1]) / 2e-6, rel=1e-5, abs=1e-6)
+
+
+@pytest.mark.parametrize("build", [residual_network, u_net])
+@pytest.mark.parametrize(("data_format", "shape"), [(None, (2, 3, 8, 8)), ("NHWC", (2, 8, 8, 3))])
+def test_gradients_of_whole_networks(build, data_format, shape):
+    check_gradients(build(Weights(np.float64), data_format), shape)
+
+
+LAYERS = {
+    "conv": lambda make: make.conv(2, 6, stride=2, groups=2, padding_mode="reflect", scale=0.5),
+    "conv with activation": lambda make: make.conv(4, 3, activation=("leaky_relu", 0.3), algorithm="accurate"),
+    "conv HWIO": lambda make: Conv(make.normal(2, 3, 4, 5), filter_format="HWIO", padding="same"),
+    "transposed": lambda make: ConvTranspose(
+        make.normal(4, 3, 3, 3), make.normal(6), stride=2, groups=2, padding="same"
+    ),
+    "output padding": lambda make: ConvTranspose(make.normal(4, 3, 3, 3), stride=2, padding=1, output_padding=1),
+    "long output padding": lambda make: ConvTranspose(make.normal(4, 3, 3, 3), dilation=2, output_padding=1),
+    "dense": lambda make: make.dense(6, 3, activation="tanh", scale=2),
+    "pooling": lambda make: Pooling(3, stride=2, padding=1, round_mode="ceil"),
+    "global maximum": lambda make: GlobalPooling(mode="max", keepdims=False),
+    "gated": lambda make: Activation("glu", axis=1),
+    "softmax": lambda make: Softmax(mode="channel"),
+    "log softmax": lambda make: Softmax(2, algorithm="log"),
+    "lrn": lambda make: LRN(3, alpha=0.5),
+    "resize": lambda make: Resize((7, 4), method="cubic"),
+    "norm of vectors": lambda make: Sequential(Flatten(), make.norm(120)),
+    "excitation": lambda make: Parallel(
+        Sequential(), Sequential(GlobalPooling(), make.conv(4, 4, 1)), merge="multiply"
+    ),
+    "three branches": lambda make: Parallel(Sequential(), make.conv(4, 1), Activation("tanh")),
+    "user's layers": lambda make: Sequential(Parallel(Gain(), make.conv(4, 4), merge=None), Difference()),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_gradients_of_each_layer(name):
+    check_gradients(LAYERS[name](Weights(np.float64)), (2, 4, 5, 6))
+
+
+def test_pooling_takes_new_batch_sizes_but_needs_setup_for_new_samples():
+    layer, x = Pooling(2), np.arange(96, dtype=np.float32).reshape(3, 2, 4, 4)
+    assert layer.setup((2, 4, 4)) == (2, 2, 2)
+    for batch in (3, 1, 0):
+        np.testing.assert_array_equal(layer(x[:batch]), x[:batch, :, 1::2, 1::2])
+    with pytest.raises(ValueError, match=r"setup\(\(2, 2, 4\)\)"):
+        layer(x[:, :, :2])
+    assert layer.setup((2, 2, 4)) == (2, 1, 2)
+    dx, gradients = layer.backward(np.ones_like(layer(x[:, :, :2], training=True)))
+    assert gradients == []
+    np.testing.assert_array_equal(dx, np.broadcast_to([[0, 0, 0, 0], [0, 1, 0, 1]], (3, 2, 2, 4)))
+
+
+def test_a_failed_setup_names_the_layer_and_keeps_the_old_shape():
+    network, x = residual_network(Weights()), Weights().normal(1, 3, 8, 8)
+    before = network(x)
+    with pytest.raises(ValueError, match="in layer 0 of a Sequential, a Conv"):
+        network.setup((5, 8, 8))
+    np.testing.assert_array_equal(network(x), before)
+
+
+@pytest.mark.parametrize("layer", [Flatten(), Sequential(Activation("relu")), Gain()])
+def test_backward_needs_a_training_forward_and_its_shape(layer):
+    layer(np.ones((2, 3)))
+    with pytest.raises(RuntimeError, match="training=True"):
+        layer.backward(np.ones((2, 3)))
+    layer(np.ones((2, 3)), training=True)
+    with pytest.raises(ValueError, match="dy has shape"):
+        layer.backward(np.ones((3, 2)))
+
+
+def test_layers_own_their_weights_and_see_changes_to_them():
+    w, x = np.ones((2, 3), np.float32), np.ones((1, 3), np.float32)
+    layer = Dense(w, [0, 1])
+    w[...] = 5
+    assert layer(x).tolist() == [[3, 4]]
+    layer.params[0] *= 2
+    assert layer(x).tolist() == [[6, 7]]
+    assert layer(x).dtype == np.float32
+
+
+def test_the_caller_may_overwrite_arrays_between_forward_and_backward():
+    make = Weights()
+    network, x, dy = Sequential(make.dense(3, 4), Softmax()), make.normal(2, 3), make.normal(2, 4)
+    y = network(x, training=True)
+    _, (wanted, _) = network.backward(dy)
+    network(x + 1)
+    x[...], y[...] = 0, 0
+    np.testing.assert_array_equal(network.backward(dy)[1][0], wanted)
+
+
+@pytest.mark.parametrize("layer", [Sequential(), Flatten(), Parallel(Sequential())])
+def test_results_are_new_arrays(layer):
+    x = np.ones((2, 3), np.float32)
+    assert not np.shares_memory(layer(x), x)
+    layer(x, training=True)
+    assert not np.shares_memory(layer.backward(x)[0], x)
+
+
+def test_batch_norm_moves_its_statistics_in_place_with_the_unbiased_variance():
+    layer = BatchNorm([1.0], [0.0], [0.0], [1.0], momentum=0.5, eps=0)
+    mean, var = layer.state
+    x = np.array([[1.0], [5.0]])
+    assert_close(layer(x, training=True), [[-1], [1]])
+    assert (mean.tolist(), var.tolist()) == ([1.5], [4.5])
+    assert_close(layer(x), (x - 1.5) / 4.5**0.5)
+    with pytest.raises(ValueError, match="no variance"):
+        layer(x[:1], training=True)
+    assert (mean.tolist(), var.tolist()) == ([1.5], [4.5])
+
+
+def test_a_format_is_inherited_only_by_layers_that_name_none():
+    inner = Sequential(Pooling(2), Sequential(Pooling(2), data_format="NCHW"), Pooling(2, data_format="NCHW"))
+    assert Sequential(inner, data_format="NHWC").setup((8, 16, 12)) == (4, 2, 3)
+
+
+def test_unmerged_branches_give_and_take_tuples():
+    layer, x = Parallel(Sequential(), Flatten(), merge=None), np.ones((2, 3, 4))
+    assert layer.setup((3, 4)) == ((3, 4), (12,))
+    first, second = layer(x, training=True)
+    assert not np.shares_memory(first, second)
+    np.testing.assert_array_equal(layer.backward((first, 2 * second))[0], 3 * x)
+    with pytest.raises(TypeError, match="merge them first"):
+        Sequential(layer, Activation("relu"))(x)
+
+
+def test_a_users_setup_runs_once():
+    implicit, explicit = Gain(), Gain()
+    explicit.setup((3,))
+    for layer in (implicit, explicit, implicit):
+        assert layer.forward(np.ones((1, 3))).tolist() == [[2, 2, 2]]
+        assert layer.setups == 1
+
+
+def test_a_subclass_may_call_its_base_on_another_shape():
+    class PaddedPooling(Pooling):
+        def forward(self, x, training=False):
+            return super().forward(np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]), training)
+
+    assert Sequential(PaddedPooling(2))(np.ones((1, 1, 2, 2))).tolist() == [[[[1, 1], [1, 1]]]]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer))])
+def test_networks_can_be_copied(duplicate):
+    network, x = u_net(Weights()), Weights().normal(1, 3, 8, 8)
+    network(x, training=True)
+    np.testing.assert_array_equal(duplicate(network)(x), network(x))
+
+
+@pytest.mark.parametrize(
+    ("build", "error", "message"),
+    [
+        (lambda: Pooling(2, strides=2), TypeError, "no option 'strides'.*stride"),
+        (lambda: Conv(np.ones((1, 1, 1)), out=None), TypeError, "no option 'out'"),
+        (lambda: Dense(np.ones(3)), ValueError, r"\[out, in\]"),
+        (lambda: Dense(np.ones((2, 3)))(np.ones((1, 4))), ValueError, "last axis of 3"),
+        (lambda: Sequential([Flatten()]), TypeError, "argument of its own"),
+        (lambda: Sequential(*[Flatten()] * 2), ValueError, "appears twice"),
+        (lambda: Parallel(Flatten(), merge="sum"), ValueError, "'concat'"),
+        (lambda: Parallel(Flatten(), Sequential()).setup((2, 2)), ValueError, "same number of axes"),
+        (lambda: Pooling(2, data_format="HWC").setup((4, 4)), ValueError, "no batch axis"),
+        (lambda: BatchNorm([1], [0], [0], [1], momentum=2), ValueError, "momentum"),
+        (lambda: Flatten()(3.0), ValueError, "batch"),
+        (lambda: nn.layers.Layer()(np.ones((1, 1))), NotImplementedError, "forward"),
+    ],
+)
+def test_mistakes_are_named(build, error, message):
+    with pytest.raises(error, match=message):
+        build()
