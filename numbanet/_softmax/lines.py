@@ -15,7 +15,6 @@ from .blocks import MOST_LINES, TILE_BYTES, Block, Columns, Lines, Rows, Tile
 
 _ROW_BLOCK_BYTES = 8192  # a block's arrays stay in L1 from pass to pass
 _TILE_COPY_CYCLES = 8  # for one vector; a cheaper formula takes a tile only where it must
-
 _NEAR_BYTES, _FAR_BYTES = 2048, 32768  # a prefetch nearer than this comes late, and one farther crowds the cache
 
 
