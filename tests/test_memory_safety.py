@@ -4,6 +4,7 @@ Every array, constant and workspace is put against a page that faults, so a stra
 """
 
 import ctypes
+import functools
 import math
 import mmap
 import sys
@@ -40,14 +41,19 @@ OTHER_KINDS = [
 ]
 
 
+@functools.cache
+def libc():
+    return ctypes.CDLL(None)
+
+
 def fenced(shape, dtype, at_end, alignment=1):
     """An array full of NaN that ends, or begins, at a protected page."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     inside = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, inside + 2 * mmap.PAGESIZE), np.uint8)
+    memory = np.frombuffer(mmap.mmap(-1, inside + 2 * mmap.PAGESIZE, mmap.MAP_PRIVATE), np.uint8)
     memory.fill(0xFF)
     for page in 0, mmap.PAGESIZE + inside:
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + page), mmap.PAGESIZE, 0) == 0
+        assert libc().mprotect(ctypes.c_void_p(memory.ctypes.data + page), mmap.PAGESIZE, 0) == 0
     return np.ndarray(shape, dtype, memory, mmap.PAGESIZE + at_end * (inside - size) // alignment * alignment)
 
 
