@@ -144,10 +144,13 @@ def test_every_mode(mode, expected):
 
 
 @both_formats
-@pytest.mark.parametrize("shape", [(2, 35, 7, 7), (2, 3, 1000), (1, 9, 3, 4, 5), (0, 3, 2, 2)])
+@pytest.mark.parametrize(
+    "shape", [(2, 35, 7, 7), (3, 333, 7, 7), (2, 9, 3), (2, 3, 1000), (1, 9, 3, 4, 5), (0, 3, 2, 2)]
+)
 def test_global_pool(shape, data_format):
     x, axes = normal(shape) + 1, tuple(range(2, len(shape)))
     assert_close(in_format(data_format, nn.global_pool, x), x.mean(axes, float, keepdims=True), x.dtype)
+    x.ravel()[::101] = NAN
     np.testing.assert_array_equal(in_format(data_format, nn.global_pool, x, mode="max", keepdims=False), x.max(axes))
 
 

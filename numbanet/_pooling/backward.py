@@ -31,8 +31,10 @@ from .._simd import (
     reinterpret,
     spans,
     traced,
+    when,
 )
 from .._simd.runs import fetch_ahead, filled
+from .._simd.streams import stream
 from .folds import Cells, Fold
 from .forward import comparable, fold_windows, position_dtype
 from .geometry import MAX_MODES, MODES, Pooling, Windows, read_pooling
@@ -67,18 +69,20 @@ def _add_each(
 ) -> None:
     """Add each gradient to its cell, and meanwhile fetch the part of `dx` that will be cleared next."""
     whole = count - count % _UNROLL
-    for start, stop, step in ((0, whole, _UNROLL), (whole, count, 1)):
-        for first in loop(start, stop, step):
-            places = [indices[first + number] for number in range(step)]
-            if channels is not None:
-                places = [pixel * channels + first + number for number, pixel in enumerate(places)]
-            for number, place in enumerate(places):
-                dx[place] += dy[first + number]
-            fetch_ahead(indices + first, step)
-            fetch_ahead(dy + first, step)
-            for _ in range(2 * step // _UNROLL):
-                prefetch(upcoming.value, 1)
-                upcoming.value += pace
+
+    def add(output: Any) -> None:
+        dx[indices[output] if channels is None else indices[output] * channels + output] += dy[output]
+
+    for first in loop(0, whole, _UNROLL):
+        for number in range(_UNROLL):
+            add(first + number)
+        fetch_ahead(indices + first, _UNROLL)
+        fetch_ahead(dy + first, _UNROLL)
+        for _ in range(2):
+            prefetch(upcoming.value, 1)
+            upcoming.value += pace
+    for output in loop(whole, count):
+        add(output)
 
 
 def _route_plane(dy: Pointer, indices: Pointer, dx: Pointer, first: Any, r: Routes) -> None:
@@ -90,14 +94,18 @@ def _route_plane(dy: Pointer, indices: Pointer, dx: Pointer, first: Any, r: Rout
         start, cleared.value = cleared.value, maximum(cleared.value, end)
         for is_whole in either(r.channels is None or count == run):
             if is_whole:
-                fill_span(dx + start * run, (cleared.value - start) * run, 0)
+                for place in stream((cleared.value - start) * run, dx):
+                    place.store(dx + start * run, filled(0, dx, place.width))
                 continue
             for pixel in loop(start, end):
                 fill_span(dx + pixel * run + first, count, 0)
 
     for start in loop(0, r.outputs, r.batch):
         outputs = minimum(r.batch, r.outputs - start)
-        clear_up_to(_furthest(indices + start * run, outputs * run, r) + 1)
+        end = Variable(r.pixels)
+        with when(outputs < r.outputs):
+            end.value = _furthest(indices + start * run, outputs * run, r) + 1
+        clear_up_to(end.value)
         upcoming = Variable(dx + cleared.value * run)
         if r.channels is None:
             _add_each(outputs, dx, indices + start, dy + start, None, upcoming, r.pace)
@@ -159,8 +167,9 @@ def _max_gradient(kernel: Any, x: Tensor, dy: Tensor, indices: Tensor | None, po
         block = ceil_div(layout.run, ceil_div(CORES, layout.planes) * _CHANNEL_BLOCK) * _CHANNEL_BLOCK
         blocks, per_task = ceil_div(layout.run, block), ceil_div(CHUNK, layout.pixels * layout.run)
         channels = layout.run if layout.run > 1 else None
+        batch = pooling.outputs if layout.pixels * layout.run <= CHUNK else ceil_div(_BATCH_CELLS, layout.run)
         pace = _UNROLL * layout.pixels // (2 * pooling.outputs) if blocks == 1 else 0
-        sizes = layout.pixels, pooling.outputs, ceil_div(_BATCH_CELLS, layout.run), pace, position_dtype(pooling)
+        sizes = layout.pixels, pooling.outputs, batch, pace, position_dtype(pooling)
         routes = Routes(layout.planes, per_task, blocks, block, channels, *sizes)
         tasks = ceil_div(layout.planes, per_task) * blocks
         program.step(kernel, tasks, dy, indices, dx, routes, cycles=2 * dy.size + dx.size / 8)

@@ -18,6 +18,7 @@ from .channels_first import fits_lines, plan_channels_first, pool_channels_first
 from .channels_last import plan_channels_last, pool_channels_last
 from .folds import Cells, Fold
 from .geometry import MAX_MODES, MODES, Pooling, read_mode, read_pooling
+from .small_planes import has_small_planes, plan_small_planes
 
 _LONGEST_FLOAT32_SUM = 4096
 
@@ -68,7 +69,10 @@ def plan_pool(program: Program, x: Tensor, *, return_indices: Any, **window: Any
 def _reduce_planes(operation: str, x: Tensor, layout: Layout, mode: Any) -> Any:
     first, described = layout.has_batch + (layout.has_channels and not layout.channels_last), len(x.program.operations)
     axes = range(first, first + layout.rank)
-    y = reduce(x, lookup("global_pool", mode, layout.format).detail, axes, keepdims=True)
+    if has_small_planes(x, layout):
+        y = plan_small_planes(x, layout, Fold.MAX if mode in MAX_MODES else Fold.SUM)
+    else:
+        y = reduce(x, lookup("global_pool", mode, layout.format).detail, axes, keepdims=True)
     x.program.operations[described:] = [(operation, mode)]
     return y
 
