@@ -74,7 +74,7 @@ def test_out_may_overlap_the_input(rows, shift):
 
 
 def test_old_contents_of_out_are_read_when_asked():
-    plan = nn.plan(nn.matmul, nn.Input(X.shape), np.eye(6), out_scale=2)
+    plan = nn.plan(nn.matmul, nn.Input(X.shape), np.eye(6, dtype="f4"), out_scale=2)
     assert_array_equal(apply_into(plan, X, np.ones_like(X)), X + 2)
     with pytest.raises(ValueError, match="out must be given"):
         apply(plan, X)
