@@ -70,7 +70,7 @@ def _reduce_planes(operation: str, x: Tensor, layout: Layout, mode: Any) -> Any:
     first, described = layout.has_batch + (layout.has_channels and not layout.channels_last), len(x.program.operations)
     axes = range(first, first + layout.rank)
     if has_small_planes(x, layout):
-        y = plan_small_planes(x, layout, Fold.MAX if mode in MAX_MODES else Fold.SUM)
+        y: Any = plan_small_planes(x, layout, Fold.MAX if mode in MAX_MODES else Fold.SUM)
     else:
         y = reduce(x, lookup("global_pool", mode, layout.format).detail, axes, keepdims=True)
     x.program.operations[described:] = [(operation, mode)]
