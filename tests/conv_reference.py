@@ -82,6 +82,8 @@ def random_case(random, algorithm=""):
     elif random.random() < 0.15:
         kernel = (1,) * rank
     stride, dilation = (tuple(1 if transforms else pick(1, 1, 1, 2, 2, 3) for _ in kernel) for _ in range(2))
+    if "WINOGRAD" in algorithm:
+        dilation = tuple(pick(1, 1, 1, 2, 3) for _ in kernel)
     widest = pick(1, 3, 3, 8 if rank < 3 else 2)
     padding = tuple((int(random.integers(widest)), int(random.integers(widest))) for _ in kernel)
     extra = pick(3, (300, 30, 8)[rank - 1], (70, 12, 5)[rank - 1])

@@ -2,7 +2,7 @@
 
 A transform is a named tuple whose `apply` is a routine, vectorised across `width` channels:
 
-    analysis:   apply(transform, tile, steps, width, spectrum)
+    analysis:   apply(transform, tile, cell_steps(steps, analyser.tile), width, spectrum)
     synthesis:  apply(transform, spectrum, width, sink, steps, extent) -> whether any result is NaN or infinite
 
 A complex spectrum has its real and imaginary parts in separate rows, so its products are real matrix products too.
@@ -10,7 +10,8 @@ That of x has a third part: (re, im) and (im, -re) are then the two rows of mult
 """
 
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .._core.windows import ceil_div, round_up
@@ -21,7 +22,7 @@ from .._runtime.jit import routine
 from .._simd import Pointer, minimum, traced
 from .problems import Four, Problem
 from .staging import Box, dot, output_steps, stage, volume
-from .windows import Boxes, Window, WindowPlan
+from .windows import Boxes, Window, WindowPlan, box_choices
 
 _WINDOW_BYTES = 48 << 10
 
@@ -34,8 +35,15 @@ class Transforms(NamedTuple):
     to_dw: Any
 
 
+class Tile(NamedTuple):
+    """Under dilation, a tile's outputs are as far apart as the taps, and the tiles interleave."""
+
+    size: Four
+    spacing: Four
+
+
 class Basis(NamedTuple):
-    tile: Four  # outputs
+    tile: Tile
     points: int
     parts: int  # 1 if real, 2 if complex
     cycles: float  # of transforming one tile, a vector wide
@@ -46,7 +54,12 @@ class Basis(NamedTuple):
         return 2 * self.parts - 1
 
     def tiles(self, size: Four) -> int:
-        return math.prod(map(ceil_div, size, self.tile))
+        return math.prod(tile_counts(size, self.tile))
+
+    def boxes(self, outputs: Four, most: int, least: int = 1) -> Iterator[Boxes]:
+        """Boxes of whole tiles, from `most` of them down to about `least`."""
+        interleaved, reach = math.prod(self.tile.spacing), tuple(map(operator.mul, *self.tile))
+        return box_choices(outputs, ceil_div(most, interleaved), reach, ceil_div(least, interleaved))
 
 
 class Spectrum(NamedTuple):
@@ -76,20 +89,38 @@ def with_rows(spectrum: Spectrum, rows: int) -> Spectrum:
 
 
 @traced
-def tile_counts(size: Four, tile: Four) -> Four:
-    return tuple(map(parts, size, tile))
+def tile_counts(size: Four, tile: Tile) -> Four:
+    return tuple(
+        extent // (outputs * gap) * gap + minimum(extent % (outputs * gap), gap)
+        for extent, outputs, gap in zip(size, *tile)
+    )
 
 
 @traced
-def tile_at(index: int, box: Box, tile: Four) -> Box:
-    """A tile's place within its box."""
-    first = tuple(i * size for i, size in zip(split_task(index, *tile_counts(box.size, tile)[1:]), tile))
-    return Box(first, tuple(minimum(whole - at, size) for whole, at, size in zip(box.size, first, tile)))
+def tile_at(index: int, box: Box, tile: Tile) -> Box:
+    """A tile's first output within its box, and how many of its outputs lie in the box."""
+    indices = split_task(index, *tile_counts(box.size, tile)[1:])
+    first = tuple(i // gap * gap * outputs + i % gap for i, outputs, gap in zip(indices, *tile))
+    return Box(
+        first, tuple(minimum(parts(end - at, gap), outputs) for end, at, outputs, gap in zip(box.size, first, *tile))
+    )
+
+
+@traced
+def cell_steps(steps: Four, tile: Tile) -> Four:
+    return tuple(step * gap for step, gap in zip(steps, tile.spacing))
+
+
+@traced
+def tiles_before(box: Box, outputs: Four, tile: Tile) -> Any:
+    """How many tiles the earlier boxes have."""
+    before, own, whole = (tile_counts(size, tile) for size in (box.first, box.size, outputs))
+    return sum(math.prod((*own[:axis], before[axis], *whole[axis + 1 :])) for axis in range(4))
 
 
 class Analyser(NamedTuple):
     transform: Any
-    tile: Four
+    tile: Tile
     window: Window
     chunk: int  # channels that are staged together
     scratch: Any
@@ -104,7 +135,9 @@ def analyse_box(analyser: Analyser, source: Pointer, channel: int, channels: int
         stage(window, source + (channel + first) * window.source_channel_step, box.first, width, analyser.scratch)
         for index in range(volume(tile_counts(box.size, analyser.tile))):
             tile = analyser.scratch + dot(tile_at(index, box, analyser.tile).first, steps)
-            transform.apply(transform, tile, steps, width, spectrum_at(spectrum, index, first))
+            transform.apply(
+                transform, tile, cell_steps(steps, analyser.tile), width, spectrum_at(spectrum, index, first)
+            )
 
 
 def _window(problem: Problem, boxes: Boxes, channels: int, of_x: bool) -> tuple[WindowPlan, int]:

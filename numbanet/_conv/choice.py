@@ -1,5 +1,6 @@
 """Registers the algorithms in the dispatch table, and chooses among them by estimated cycles."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from enum import Enum
@@ -19,6 +20,7 @@ OPERATIONS: dict[type[Enum], str] = {
     BwdFilterConvAlg: "conv_backward_filter",
 }
 _TRANSFORMING = {"FFT", "FFT_TILING", "WINOGRAD", "WINOGRAD_NONFUSED"}
+_MOST_INTERLEAVED = 64  # Winograd tiles that one box holds under dilation
 
 # `auto` passes over an algorithm whose workspace grows with the problem once it would take more than this.
 _AUTO_WORKSPACE_BYTES = 64 << 20
@@ -45,8 +47,13 @@ def refusal(algorithm: Enum, geometry: Geometry) -> str | None:
     """Why an algorithm cannot do a convolution, in any direction."""
     if algorithm.name not in _TRANSFORMING:
         return None
-    if any(axis.stride > 1 or axis.dilation > 1 for axis in geometry.axes):
-        return "it needs stride 1 and dilation 1"
+    if any(axis.stride > 1 for axis in geometry.axes):
+        return "it needs stride 1"
+    interleaved = math.prod(axis.dilation for axis in geometry.axes)
+    if "FFT" in algorithm.name and interleaved > 1:
+        return "it needs dilation 1"
+    if interleaved > _MOST_INTERLEAVED:
+        return f"it needs dilations whose product is at most {_MOST_INTERLEAVED}"
     if "WINOGRAD" in algorithm.name and set(geometry.w.kernel) not in ({3}, {5}):
         return f"it needs a kernel of 3 or of 5 along every axis, not {geometry.w.kernel}"
     if "WINOGRAD" in algorithm.name and geometry.w.kernel == (5, 5, 5):

@@ -214,7 +214,7 @@ def _recipe(problem: Correlation, kernel: Any, by_channel: bool) -> Recipe:
         else:
             tiles = boxes.pixels / boxes.size[3] * ceil_div(boxes.size[3], width) / length * groups * problem.filters
         size = window.elements(groups * problem.channels) * dtype.itemsize
-        cycles = (tiles * per_tile + window.cycles(groups * problem.channels)) * cache_penalty(8 * size)
+        cycles = (tiles * per_tile + window.cycles(groups * problem.channels)) * cache_penalty(2 * size)
         # Memory streams slowly when only a few cache lines of each pixel are wanted.
         scattered = problem.x_strides.channel == 1 and groups < problem.groups
         cycles += stream_cycles(size, problem.x.nbytes) * (

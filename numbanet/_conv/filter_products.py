@@ -122,7 +122,7 @@ def _products(problem: FilterGradient, kernel: Any, *, has_table: bool, in_runs:
             x.cycles(channels) + dy.cycles(filters) + stream_cycles(read, problem.x.nbytes + problem.dy.nbytes) / 2
         )
         return (
-            product * (1.05 + 1.5 / size[3]) * cache_penalty(read + channels * taps * filters * dtype.itemsize)
+            product * (1.05 + 1.5 / size[3]) * cache_penalty(2 * read + channels * taps * filters * dtype.itemsize)
             + staging
         )
 

@@ -117,7 +117,7 @@ def shared_recipe(
     per_box = {shares: box_cycles(shares) for shares in choices}
 
     def cost(shares: Shares) -> tuple[int, float]:
-        writing = shares.channel_block * shares.filter_block * problem.taps * (1.5 if shares.runs > 1 else 1)
+        writing = shares.channel_block * shares.filter_block * problem.taps * (4 if shares.runs > 1 else 1)
         cycles = per_box[shares._replace(runs=1)] * ceil_div(shares.box_count, shares.runs)
         return shares.tasks, cycles + writing + share_cycles(shares)
 

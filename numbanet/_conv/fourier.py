@@ -29,7 +29,7 @@ from .._simd import (
     when,
     where,
 )
-from .bases import Basis, Spectrum, Transforms
+from .bases import Basis, Spectrum, Tile, Transforms
 from .fft import Fft, Line, dense_line, fast_length, new_fft, read, roots_of_unity, swapped, transform_line, write
 from .problems import Four, Problem
 from .spectral_offers import offer_bases
@@ -165,7 +165,9 @@ def _basis(problem: Problem, wanted: Four) -> Basis:
     points = lengths[1] * lengths[2] * (lengths[3] // 2 + 1)
     beyond_cache = 2 * points * TARGET.vector_bytes > TARGET.cache_bytes
     cycles = 300 + points * (18 + 2.2 * math.log2(points) + 25 * beyond_cache)
-    return Basis(tile, points, 2, cycles, functools.partial(_transforms, problem, lengths, tile, points))
+    return Basis(
+        Tile(tile, (1, 1, 1, 1)), points, 2, cycles, functools.partial(_transforms, problem, lengths, tile, points)
+    )
 
 
 def _whole(problem: Problem) -> Iterator[Basis]:

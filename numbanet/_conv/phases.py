@@ -12,7 +12,7 @@ from .._matmul.copies import zero_matrix
 from .._matmul.sinks import Sink
 from .._matmul.tasks import block_at, parts, split_task
 from .._runtime.jit import Out, Written, kernel
-from .problems import Correlation, DataGradient, Four, Method, Recipe, Strides
+from .problems import Correlation, Four, Method, Recipe, Strides
 from .staging import box_at, place_of, write_box
 from .windows import Boxes, box_choices
 
@@ -61,7 +61,7 @@ def emit_empty_sums(sink: Sink, strides: Strides, outputs: Four, channels: int) 
 def by_phases(method: Method) -> Method:
     """Make a method for the data gradient out of one for the forward pass."""
 
-    def gather(problem: DataGradient, kernel: Any) -> Recipe:
+    def gather(problem: Correlation, kernel: Any) -> Recipe:
         sink, steps, sizes = problem.sink, problem.y_strides.pixel, tuple(axis.size for axis in problem.axes)
         combinations = list(itertools.product(*map(_phases, problem.axes)))
         numbers = np.arange(problem.taps).reshape(problem.kernel)
@@ -71,7 +71,7 @@ def by_phases(method: Method) -> Method:
         strides = problem.y_strides._replace(
             pixel=tuple(step * min(a.stride, a.size) for step, a in zip(steps, problem.axes))
         )
-        common = Correlation(**vars(problem) | {"order": order, "packed": {}, "y_strides": strides})
+        common = replace(problem, order=order, packed={}, y_strides=strides)
         recipes, first_tap, covered = [], 0, 0
         for phases, some in zip(combinations, taps):
             start = sum(phase.first * step for phase, step in zip(phases, steps))

@@ -20,7 +20,7 @@ from .._tensor.reduction import reduce
 from .choice import choose, read_algorithm
 from .geometry import Geometry, read_filter, read_geometry
 from .phases import emit_empty_sums
-from .problems import Correlation, DataGradient, FilterGradient, Filters, Strides, four_axes, strides_of
+from .problems import Correlation, FilterGradient, Filters, Strides, four_axes, strides_of
 
 
 def _filters(w: Tensor, geometry: Geometry) -> Filters:
@@ -44,8 +44,7 @@ def _correlate(x: Tensor, w: Tensor, sink: Sink, geometry: Geometry, wanted: Any
         counts = geometry.groups, source.channels // geometry.groups, target.channels // geometry.groups
         mode = PaddingMode.CONSTANT if transposed else geometry.padding_mode
         views = x, strides_of(source), strides_of(target), filters, four_axes(source.batch, geometry.axes)
-        kind = DataGradient if transposed else Correlation
-        problem = kind(*views, *counts, mode, sink, prepared=prepared, order=tuple(range(geometry.w.taps)))
+        problem = Correlation(*views, *counts, mode, sink, prepared=prepared, order=tuple(range(geometry.w.taps)))
     else:
         _write_zeros(sink, target)
     return choose(wanted, family, geometry, problem)

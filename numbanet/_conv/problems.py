@@ -105,7 +105,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Correlation(Problem):
-    """y is unknown, and goes to `sink`."""
+    """y is unknown, and goes to `sink`. For the data gradient, `x` is dy and y is dx, under the forward `axes`."""
 
     # Whether the weights are known in advance, so that packing them is free.
     prepared: bool = False
@@ -117,11 +117,6 @@ class Correlation(Problem):
     @property
     def stored_taps(self) -> np.ndarray:
         return np.array(self.order[self.first_tap : self.first_tap + self.taps], np.int64)
-
-
-@dataclass(frozen=True)
-class DataGradient(Correlation):
-    """The transpose of a convolution. So `x` is dy and the output dx, but `axes` are still the forward ones."""
 
 
 @dataclass(frozen=True)

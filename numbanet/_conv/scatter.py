@@ -28,7 +28,7 @@ from .._runtime.threads import CORES
 from .._simd import maximum, minimum, traced
 from .choice import offer
 from .packing import pack_panels, packing_cycles
-from .problems import DataGradient, Four, Recipe, Strides
+from .problems import Correlation, Four, Recipe, Strides
 from .staging import Box, box_at, dense_steps, dot, list_offsets, output_steps, place_of, stage, volume, write_box
 from .windows import Boxes, Window, WindowPlan, box_choices
 
@@ -91,7 +91,7 @@ def scatter(
     )
 
 
-def _scatter(problem: DataGradient, kernel: Any) -> Recipe:
+def _scatter(problem: Correlation, kernel: Any) -> Recipe:
     program, dtype, depth = problem.program, problem.dtype, problem.channels
     sizes, dy_axes = tuple(a.size for a in problem.axes), tuple(Axis(a.outputs, a.outputs) for a in problem.axes)
 

@@ -18,27 +18,30 @@ from .._matmul.costs import (
 from .._matmul.sinks import sink_at
 from .._matmul.tasks import block_at, parts, split_task
 from .._matmul.tile import TILE_ROWS, Left, Right, multiply_into, panel_width
-from .._runtime.jit import In, Out, Written, inline, kernel, routine
+from .._runtime.jit import In, Written, inline, kernel, routine
 from .._runtime.threads import CORES
-from .._simd import TARGET
+from .._simd import TARGET, traced
 from .bases import (
     Analyser,
     Basis,
     Spectrum,
+    Tile,
     analyse_box,
     analysis_cycles,
+    cell_steps,
     new_analyser,
     new_spectrum,
     spectrum_at,
     tile_at,
     tile_counts,
+    tiles_before,
     with_rows,
 )
 from .choice import cheapest
-from .packing import channel_chunk, filters_at, gather_filters
-from .problems import Correlation, Filters, Four, Problem, Recipe, Strides
+from .packing import FilterBlocks, cut_filters, gathered_channels
+from .problems import Correlation, Filters, Problem, Recipe, Strides
 from .staging import Box, Output, box_at, close_box, dense_steps, dot, open_box, output_for, volume
-from .windows import Boxes, box_choices
+from .windows import Boxes
 
 _MOST_TILES = 16 * TILE_ROWS
 _FILTER_CHUNK = 64  # filters that are multiplied and then synthesised while they are in cache
@@ -46,7 +49,7 @@ _FILTER_CHUNK = 64  # filters that are multiplied and then synthesised while the
 
 class Tiling(NamedTuple):
     boxes: Boxes
-    tile: Four
+    tile: Tile
     points: int
     parts: int
     groups: int
@@ -55,28 +58,28 @@ class Tiling(NamedTuple):
     block: int  # of the channels or filters in one task
 
 
+@traced
+def _analyse_filters(
+    task: int, w: Filters, blocks: FilterBlocks, panels: Spectrum, points: int, transform: Any, taps: Any
+) -> None:
+    first_tap, steps = taps
+    for panel, filters, channel, block in gathered_channels(task, w, blocks):
+        target = spectrum_at(panels, channel, panel * points * panels.point_step)
+        transform.apply(transform, block + first_tap, steps, filters, target)
+
+
 @kernel
 def analyse_filters(
     task: int,
     w: Filters,
+    blocks: Written[FilterBlocks],
     panels: Written[Spectrum],
-    tiling: Tiling,
+    points: int,
     transform: Written[Any],
-    first_tap: int,
-    steps: Four,
-    block: Out,
+    taps: Any,
 ) -> None:
     """Each panel of filters has a spectrum of its own, which the products read from front to back."""
-    width = panel_width(block)
-    group, panel, chunk = split_task(task, parts(tiling.filters, width), parts(tiling.channels, tiling.block))
-    (first, channels), (filter, filters) = (
-        block_at(chunk, tiling.block, tiling.channels),
-        block_at(panel, width, tiling.filters),
-    )
-    gather_filters(filters_at(w, group, filter, first), filters, channels, block)
-    for channel in range(channels):
-        target = spectrum_at(panels, first + channel, _panel_offset(tiling, panels, group, filter))
-        transform.apply(transform, block + (channel * w.taps + first_tap) * width, steps, filters, target)
+    _analyse_filters(task, w, blocks, panels, points, transform, taps)
 
 
 @inline
@@ -97,13 +100,15 @@ def multiply_points(
 
 
 @routine
-def synthesise_box(transform: Any, tile: Four, y: Spectrum, output: Output, box: Box, filter: int, filters: int) -> int:
+def synthesise_box(transform: Any, tile: Tile, y: Spectrum, output: Output, box: Box, filter: int, filters: int) -> int:
     canvas = Strides(dense_steps(box.size, filters), 1)
     (sink, strides), not_finite = open_box(output, box, filter, canvas), 0
     for index in range(volume(tile_counts(box.size, tile))):
         first, extent = tile_at(index, box, tile)
         place = sink_at(sink, dot(first, strides.pixel), 0)
-        not_finite |= transform.apply(transform, spectrum_at(y, index, 0), filters, place, strides.pixel, extent)
+        not_finite |= transform.apply(
+            transform, spectrum_at(y, index, 0), filters, place, cell_steps(strides.pixel, tile), extent
+        )
     close_box(output, box, filter, filters, canvas)
     return not_finite
 
@@ -139,7 +144,7 @@ def _whole_spectrum_at(task: int, tiling: Tiling, spectrum: Spectrum, channels: 
     """A task's box, first channel and number of channels, and its corner of a spectrum of all tiles and groups."""
     index, group, block = split_task(task, tiling.groups, parts(channels, tiling.block))
     box, (first, count) = box_at(tiling.boxes, index), block_at(block, tiling.block, channels)
-    row = dot(tile_counts(box.first, tiling.tile), dense_steps(tile_counts(tiling.boxes.outputs, tiling.tile), 1))
+    row = tiles_before(box, tiling.boxes.outputs, tiling.tile)
     corner = spectrum_at(spectrum, row, group * tiling.points * spectrum.point_step + first)
     return box, group * channels + first, count, corner
 
@@ -180,16 +185,24 @@ def tiling_of(problem: Problem, basis: Basis, boxes: Boxes, block: int) -> Tilin
     )
 
 
-def _filter_spectra(problem: Correlation, basis: Basis, transform: Any, boxes: Boxes) -> Spectrum:
-    program, width, chunk = problem.program, panel_width(problem.dtype), channel_chunk(problem.channels, problem.taps)
-    panels = problem.groups * ceil_div(problem.filters, width)
+def _filter_spectra(problem: Correlation, basis: Basis, transform: Any) -> Spectrum:
+    program, width, (_, _, height, length) = problem.program, panel_width(problem.dtype), problem.kernel
+    panels, blocks = (
+        problem.groups * ceil_div(problem.filters, width),
+        cut_filters(problem.w, problem.filters, problem.channels),
+    )
     spectra = new_spectrum(problem, program.tensor, panels * basis.points, basis.parts, problem.channels, width)
-    first_tap, kernel = int(problem.stored_taps[0]), problem.kernel
-    tap = -width if first_tap else width  # the data gradient reads the taps backwards
-    steps = 0, tap * kernel[2] * kernel[3], tap * kernel[3], tap
-    block = program.scratch((chunk * problem.taps + 1, width), problem.dtype)
-    arguments = problem.w, spectra, tiling_of(problem, basis, boxes, chunk), transform, first_tap, steps, block
-    program.step(analyse_filters, panels * ceil_div(problem.channels, chunk), *arguments, cycles=spectra.data.size)
+    first = int(problem.stored_taps[0]) * width
+    step = -width if first else width  # the data gradient reads the taps backwards
+    arguments = (
+        problem.w,
+        blocks,
+        spectra,
+        basis.points,
+        transform,
+        (first, (0, step * height * length, step * length, step)),
+    )
+    program.step(analyse_filters, problem.groups * blocks.tasks, *arguments, cycles=spectra.data.size)
     return spectra
 
 
@@ -216,7 +229,7 @@ def _fused(problem: Correlation, basis: Basis, kernel: Any) -> Recipe:
     program, dtype, channels = problem.program, problem.dtype, problem.channels
     weight_bytes, weight_cycles = _weight_costs(problem, basis)
     chunk = min(round_up(problem.filters, panel_width(dtype)), _FILTER_CHUNK)
-    choices = box_choices(problem.outputs, _tiles_that_fit(problem, basis, channels), basis.tile)
+    choices = basis.boxes(problem.outputs, _tiles_that_fit(problem, basis, channels))
     analysis = {boxes: analysis_cycles(problem, basis, boxes, channels) for boxes in choices}
 
     def cost(split: tuple[Boxes, int]) -> tuple[int, float]:
@@ -245,7 +258,7 @@ def _fused(problem: Correlation, basis: Basis, kernel: Any) -> Recipe:
         output = output_for(problem, boxes.pixels * chunk, problem.y_strides.channel != 1)
         arguments = (
             problem.x,
-            _filter_spectra(problem, basis, transforms.of_w, boxes),
+            _filter_spectra(problem, basis, transforms.of_w),
             output,
             tiling_of(problem, basis, boxes, block),
         )
@@ -256,7 +269,7 @@ def _fused(problem: Correlation, basis: Basis, kernel: Any) -> Recipe:
 
 def pass_tiling(problem: Problem, basis: Basis) -> Tiling:
     """Small tasks for a pass that only transforms."""
-    boxes = next(box_choices(problem.outputs, min(_tiles_that_fit(problem, basis, 8 * _FILTER_CHUNK), 16), basis.tile))
+    boxes = next(basis.boxes(problem.outputs, min(_tiles_that_fit(problem, basis, 8 * _FILTER_CHUNK), 16)))
     return tiling_of(problem, basis, boxes, problem.lanes * (2 if basis.parts > 1 else 4))
 
 
@@ -294,6 +307,11 @@ def spectra_bytes(problem: Problem, basis: Basis) -> int:
     return problem.groups * basis.points * basis.tiles(problem.outputs) * per_tile * problem.dtype.itemsize
 
 
+def passes_cycles(size: int) -> float:
+    """What separate passes add: their spectra are written, and then read by other cores, in small pieces."""
+    return 4 * stream_cycles(size, size) + 8000
+
+
 def _in_passes(problem: Correlation, basis: Basis, kernel: Any) -> Recipe:
     program, tiling, tiles = problem.program, pass_tiling(problem, basis), basis.tiles(problem.outputs)
     (weight_bytes, weight_cycles), size, rows = (
@@ -307,11 +325,11 @@ def _in_passes(problem: Correlation, basis: Basis, kernel: Any) -> Recipe:
     cycles = (
         overlapped(problem.groups * product, stream_cycles(weight_bytes, weight_bytes)) + problem.groups * transforming
     )
-    cycles += 2 * stream_cycles(size, size) + 8000
+    cycles += passes_cycles(size)
 
     def emit() -> None:
         transforms, panels = basis.transforms(), ceil_div(problem.filters, panel_width(problem.dtype))
-        weights = _filter_spectra(problem, basis, transforms.of_w, tiling.boxes)
+        weights = _filter_spectra(problem, basis, transforms.of_w)
         x, y = (
             emit_analysis(problem, basis, transforms.of_x, problem.x, True),
             whole_spectrum(problem, basis, basis.parts, problem.filters),

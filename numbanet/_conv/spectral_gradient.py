@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from .._core.windows import ceil_div
-from .._matmul.costs import cache_penalty, halvings, panel_blocks, product_cycles, stream_cycles
+from .._matmul.costs import cache_penalty, halvings, panel_blocks, product_cycles
 from .._matmul.sinks import Sink, adding_sink, plain_sink
 from .._matmul.tile import Left, Right, multiply, panel_width
 from .._runtime.jit import In, Out, Written, kernel, routine
@@ -24,9 +24,8 @@ from .bases import (
 from .choice import cheapest
 from .filter_shares import Share, Shares, share_at, shared_recipe, whole_shares, write_share
 from .problems import FilterGradient, Four, Recipe
-from .spectral import emit_analysis, pass_tiling, spectra_bytes
+from .spectral import emit_analysis, pass_tiling, passes_cycles, spectra_bytes
 from .staging import box_at, dense_steps, volume
-from .windows import box_choices
 
 _MOST_TILES = 64
 _MOST_BLOCK = 128
@@ -159,7 +158,7 @@ def _fused(problem: FilterGradient, basis: Basis, kernel: Any) -> Recipe:
     most = max(min(_MOST_TILES, 8192 // basis.points), 1)
     choices = [
         whole_shares(problem, boxes, channels, filters)
-        for boxes in box_choices(problem.outputs, most, basis.tile, least=max(most // 3, 1))
+        for boxes in basis.boxes(problem.outputs, most, max(most // 3, 1))
         for channels in halvings(min(problem.channels, _MOST_BLOCK), 2 * problem.lanes)
         for filters in panel_blocks(min(problem.filters, _MOST_BLOCK), dtype)
     ]
@@ -201,7 +200,7 @@ def _in_passes(problem: FilterGradient, basis: Basis, kernel: Any) -> Recipe:
         )
         program.step(gradient_synthesis_pass, shares.tasks, *arguments, cycles=dw.data.size, flag=problem.flag)
 
-    return Recipe(cycles + 2 * stream_cycles(size, size) + problem.w.data.size + 8000, emit, size)
+    return Recipe(cycles + passes_cycles(size) + problem.w.data.size, emit, size)
 
 
 def fused_gradient_in(problem: FilterGradient, bases: Iterable[Basis], kernel: Any) -> Recipe:

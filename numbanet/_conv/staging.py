@@ -18,7 +18,7 @@ class Box(NamedTuple):
 
 @traced
 def box_at(boxes: Boxes, index: int) -> Box:
-    first = []
+    first: list[Any] = []
     for outputs, size in zip(reversed(boxes.outputs), reversed(boxes.size)):
         count = (outputs + size - 1) // size
         first.insert(0, index % count * size)

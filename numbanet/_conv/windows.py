@@ -34,7 +34,7 @@ class Boxes(NamedTuple):
 
 def box_choices(outputs: Four, most: int, multiples: Four = (1, 1, 1, 1), least: int = 1) -> Iterator[Boxes]:
     """Boxes of whole rows where possible, from `most` cells down to about `least`. A cell is `multiples` outputs."""
-    cells, seen = tuple(map(ceil_div, outputs, multiples)), set()
+    cells, seen = tuple(map(ceil_div, outputs, multiples)), set[Four]()
     limit = min(most, math.prod(cells))
     while not seen or limit >= least:
         size, room = [], limit

@@ -32,7 +32,7 @@ from .._simd import (
     traced,
     when,
 )
-from .bases import Basis, Spectrum, Transforms
+from .bases import Basis, Spectrum, Tile, Transforms
 from .problems import Four, Problem
 from .spectral_offers import offer_bases
 from .staging import dot, grid
@@ -121,6 +121,10 @@ class Factor:
             yield others, apply(matrix, [load(read((*others, i))) for i in range(inputs)])
 
 
+def _strided(start: Pointer, steps: Four) -> Callable[[Any], Pointer]:
+    return lambda index: start + dot(index, steps)
+
+
 def _dense(start: Pointer, side: int, step: Any) -> Callable[[Any], Pointer]:
     return lambda index: start + dot(index, tuple(side**power for power in reversed(range(len(index))))) * step
 
@@ -134,9 +138,7 @@ class Transform(NamedTuple):
 def _analyse(factor: Factor, tile: Pointer, steps: Four, width: int, spectrum: Spectrum) -> None:
     for lane in loop(0, width, lanes(tile)):
         point_at = _dense(spectrum.data + lane, factor.outputs + factor.taps - 1, spectrum.point_step)
-        for line, values in factor.lines(
-            lambda index, lane=lane: tile + lane + dot(index, steps[-factor.rank :]), tile
-        ):
+        for line, values in factor.lines(_strided(tile + lane, steps[-factor.rank :]), tile):
             for index, value in enumerate(values):
                 store(point_at((*line, index)), value)
 
@@ -178,7 +180,7 @@ def _bases(problem: Problem) -> Iterator[Basis]:
     for size in _POINTS:
         outputs = size - taps + 1
         if outputs > 1 and (size < 8 or rank < 3):  # nested three times, eight points lose too many digits
-            tile = (1,) * (4 - rank) + (outputs,) * rank
+            tile = Tile((1,) * (4 - rank) + (outputs,) * rank, tuple(axis.dilation for axis in problem.axes))
             cycles = 25 + rank * size**rank * (1.5 + size / 10)
             yield Basis(tile, size**rank, 1, cycles, functools.partial(_transforms, outputs, taps, rank))
 

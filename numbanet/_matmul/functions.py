@@ -90,7 +90,8 @@ def _plan_matmul(
     computed, dtype = (np.dtype(np.int64), dtype) if is_exact else float_dtypes("a or b", dtype)
     y, addend = program.tensor(shape, computed), None
     if bias is not None and not (bias.shape == b_shape[-1:] and b_shape[-1] > 1 and a_shape[-1]):
-        bias, addend = None, map_broadcast(same, [cast(bias, computed, "bias")], computed, shape)
+        addend = map_broadcast(same, [cast(bias, computed, "bias")], computed, shape)
+        bias = None
     sink = new_sink(y, dtype, *factors, bias, addend, None if is_exact else fused)
     program.describe("matmul")
     if a_shape[-1] == 0:
