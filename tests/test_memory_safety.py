@@ -38,6 +38,7 @@ OTHER_KINDS = [
     Problem(1, 1, 1, (11, 43), kernel=5),
     Problem(2, 3, 5, (67,), kernel=7),
     Problem(1, 3, 4, (3, 5, 9)),
+    Problem(1, 37, 29, (17, 19)),  # where "auto" takes Winograd, whose check for NaN must see no padding
 ]
 
 

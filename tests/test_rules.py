@@ -247,6 +247,8 @@ def test_integers_stay_exact_or_become_floats(sample, dtype):
         assert actual[0].dtype == dtype
     elif sample.name not in {"lsh_projection", *FFTS}:  # the FFTs give NumPy's dtypes
         floats = np.result_type(dtype, np.float32)
+        if "algorithm" in inspect.signature(sample.function).parameters:
+            arguments["algorithm"] = "accurate"  # which is what "auto" means for integers
         assert_same_bits(
             actual, results(sample, map_arrays(lambda x: x.astype(floats) if x.dtype == dtype else x, arguments))
         )
