@@ -195,6 +195,8 @@ def test_a_users_setup_runs_once():
     for layer in (implicit, explicit, implicit):
         assert layer.forward(np.ones((1, 3))).tolist() == [[2, 2, 2]]
         assert layer.setups == 1
+    Sequential(explicit)(np.ones((1, 3)))
+    assert explicit.setups == 1
 
 
 def test_a_subclass_may_call_its_base_on_another_shape():

@@ -178,6 +178,16 @@ def test_inputs_by_name_and_in_place_of_an_initializer():
     assert model([5], self=[2], constant0=[1])[0] == 2
 
 
+def test_lists_are_converted_only_without_loss():
+    graph = Graph(dtype=np.uint8, x=[1])
+    graph.Identity("x")
+    model = nn.onnx.load(graph.model())
+    assert model([255])[0].tolist() == [255]
+    for value in (256, -1, 0.5):
+        with pytest.raises(TypeError, match="takes uint8"):
+            model([value])
+
+
 GOOD = np.zeros((1, 4, 5, 5), np.float32)
 
 

@@ -81,6 +81,7 @@ class Layer:
     data_format: Any = None
     _inherits_format = False
     _sample_shape: Shape | None = None
+    _result_shape: Shape = ()
     _trained_result: Any = None  # the shape and dtype of what the last training forward returned
     _built_in = False
 
@@ -105,7 +106,8 @@ class Layer:
     def setup(self, sample_shape: Any) -> Shape:
         """Check the layer against the shape of one sample, and return the shape of one sample's result."""
         for part in self._parts():
-            part._sample_shape = None
+            if part._built_in or self._sample_shape is not None:  # it is set up again when it is next used
+                part._sample_shape = None
         try:
             return _sample_shape_of(self._unchecked("forward", _batch_of_one(sample_shape, Symbol), False))
         except Exception:
@@ -155,8 +157,8 @@ class Layer:
         result = self._unchecked("setup", shape)
         if not is_sequence(result):
             raise TypeError(f"{type(self).__name__}.setup must return the shape of one sample's result, not {result!r}")
-        self._sample_shape, self._trained_result = shape, None
-        return _read_sample_shape(result)
+        self._sample_shape, self._result_shape, self._trained_result = shape, _read_sample_shape(result), None
+        return self._result_shape
 
     def _checked_forward(self, x: Any, training: bool = False) -> Any:
         def read(part: Any) -> Any:

@@ -49,10 +49,13 @@ class _Container(Layer):
         return [array for layer in self.layers for array in layer.state]
 
     def _set_up_layer(self, index: int, sample_shape: Shape) -> Shape:
+        layer = self.layers[index]
+        if not layer._built_in and layer._sample_shape == sample_shape:
+            return layer._result_shape  # its setup may make new weights, in place of trained ones
         try:
-            return self.layers[index].setup(sample_shape)
+            return layer.setup(sample_shape)
         except (TypeError, ValueError) as error:
-            error.add_note(f"in layer {index} of a {type(self).__name__}, a {type(self.layers[index]).__name__}")
+            error.add_note(f"in layer {index} of a {type(self).__name__}, a {type(layer).__name__}")
             raise
 
     def _described(self, *options: str) -> str:

@@ -15,8 +15,8 @@ from .._graph import glue
 from ._operators import OPERATORS, are_constants, choice, in_dtype, known, known_number, operator
 
 
-def _activation(kind: str, x: Any, *, gamma: float | None = None, **parameters: Any) -> Any:
-    return in_dtype(nn.activation(x, kind, **parameters | ({} if gamma is None else {"beta": gamma})), x.dtype)
+def _activation(kind: str, x: Any, *, alpha: Any = None, beta: Any = None, gamma: Any = None) -> Any:
+    return in_dtype(nn.activation(x, kind, alpha=alpha, beta=beta if gamma is None else gamma), x.dtype)
 
 
 for _name, _kind in {

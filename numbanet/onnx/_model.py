@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.arrays import clean
+from .._core.arrays import clean, is_float
 from .._core.executable import Executable
 from .._core.program import Program
 from .._graph import Symbol, optimised, run_frozen
@@ -70,11 +70,12 @@ def _prepare(symbols: dict[str, Symbol], outputs: list[Any]) -> _Prepared:
 
 
 def _read_input(port: Port, value: Any) -> np.ndarray:
-    # Lists and Python numbers have no dtype of their own.
-    name, is_typed = f"input {port.name!r}", hasattr(value, "dtype") or hasattr(value, "__dlpack__")
+    name = f"input {port.name!r}"
     array = clean(name, value)
-    if not is_typed and np.can_cast(array.dtype, port.dtype, "same_kind"):
-        array = array.astype(port.dtype)
+    if isinstance(value, list | tuple | int | float):  # these have no dtype of their own
+        with np.errstate(all="ignore"):
+            converted = clean(name, array, port.dtype)
+        array = converted if is_float(port.dtype) or np.array_equal(converted, array) else array
     if array.dtype != port.dtype:
         raise TypeError(f"{name} has dtype {array.dtype}, but the model takes {port.dtype}")
     if port.shape is not None:
