@@ -64,6 +64,15 @@ def test_saved_indices_may_come_in_any_order(data_format):
     assert_close(in_format(data_format, nn.pool_backward, x, dy, 2, indices=indices), expected, x.dtype)
 
 
+@pytest.mark.parametrize("channels", [1, 35])
+def test_a_large_plane_is_shared_out(channels):
+    x = np.random.default_rng(0).permutation(300 * 301 * channels).astype(np.float32).reshape(300, 301, channels)
+    y, indices = nn.max_pool(x, 3, stride=2, data_format="HWC", return_indices=True)
+    dy, expected = normal(y.shape), np.zeros((300 * 301, channels))
+    np.add.at(expected, (indices, np.arange(channels)), dy)
+    assert_close(nn.pool_backward(x, dy, 3, stride=2, data_format="HWC"), expected.reshape(x.shape), x.dtype)
+
+
 def test_integers_are_compared_exactly():
     dx = nn.pool_backward(np.array([2**60, 2**60 + 1]), [0.5], 2, data_format="W")
     np.testing.assert_array_equal(dx, np.array([0, 0.5]), strict=True)

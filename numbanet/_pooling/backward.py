@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.casts import CHUNK, cast, fill_span, float_dtypes
+from .._core.casts import CHUNK, cast, float_dtypes
 from .._core.dispatch import lookup, register
 from .._core.enums import DataFormat
 from .._core.program import Program
@@ -28,26 +28,25 @@ from .._simd import (
     maximum,
     minimum,
     prefetch,
-    reinterpret,
     spans,
     traced,
     when,
 )
 from .._simd.runs import fetch_ahead, filled
 from .._simd.streams import stream
+from .._simd.values import as_value
 from .folds import Cells, Fold
 from .forward import comparable, fold_windows, position_dtype
 from .geometry import MAX_MODES, MODES, Pooling, Windows, read_pooling
 
 _UNROLL, _BATCH_CELLS = 8, 512
-_CHANNEL_BLOCK = 16  # threads split channels by whole cache lines
+_MOST_PARTS = 4  # each part has to look at all the indices of its plane
 
 
 class Routes(NamedTuple):
     planes: Any
     planes_per_task: Any
-    blocks: Any
-    block: Any
+    parts: Any  # of each plane; a task takes the gradients that land in its part
     channels: Any  # None: a plane is one channel
     pixels: Any
     outputs: Any
@@ -56,12 +55,12 @@ class Routes(NamedTuple):
     word: Any  # a dtype that holds every index
 
 
-def _furthest(indices: Pointer, count: Any, r: Routes) -> Any:
-    words = reinterpret(indices, r.word)  # the upper halves of small indices are 0, and 32-bit maxima are cheaper
-    largest = Variable(filled(0, words, 4 * lanes(words)))
-    for i, live in spans(count * (indices.dtype.itemsize // r.word.itemsize), largest.value.lanes):
-        largest.value = maximum(largest.value, load(words + i, live, 0, largest.value.lanes))
-    return convert(fold_lanes(maximum, largest.value), np.int64)
+def _extreme(pick: Any, indices: Pointer, count: Any, r: Routes) -> Any:
+    width = 4 * lanes(r.word)
+    best = Variable(as_value(indices[0], r.word, width))
+    for i, live in spans(count, width):
+        best.value = pick(best.value, convert(load(indices + i, live, indices[0], width), r.word))
+    return convert(fold_lanes(pick, best.value), np.int64)
 
 
 def _add_each(
@@ -85,42 +84,42 @@ def _add_each(
         add(output)
 
 
-def _route_plane(dy: Pointer, indices: Pointer, dx: Pointer, first: Any, r: Routes) -> None:
-    """Cells are cleared just before the first gradient reaches them, so that they are still in the cache."""
-    run, cleared = 1 if r.channels is None else r.channels, Variable(0)
-    count = minimum(r.block, run - first)
+def _route_plane(dy: Pointer, indices: Pointer, dx: Pointer, part: Any, r: Routes) -> None:
+    """Fill one part of a plane. Cells are cleared just before a gradient reaches them, to stay in the cache."""
+    run, (low, high) = 1 if r.channels is None else r.channels, ((part + side) * r.pixels // r.parts for side in (0, 1))
+    cleared = Variable(low)
 
     def clear_up_to(end: Any) -> None:
         start, cleared.value = cleared.value, maximum(cleared.value, end)
-        for is_whole in either(r.channels is None or count == run):
-            if is_whole:
-                for place in stream((cleared.value - start) * run, dx):
-                    place.store(dx + start * run, filled(0, dx, place.width))
-                continue
-            for pixel in loop(start, end):
-                fill_span(dx + pixel * run + first, count, 0)
+        for place in stream((cleared.value - start) * run, dx):
+            place.store(dx + start * run, filled(0, dx, place.width))
 
-    for start in loop(0, r.outputs, r.batch):
-        outputs = minimum(r.batch, r.outputs - start)
-        end = Variable(r.pixels)
-        with when(outputs < r.outputs):
-            end.value = _furthest(indices + start * run, outputs * run, r) + 1
-        clear_up_to(end.value)
-        upcoming = Variable(dx + cleared.value * run)
-        if r.channels is None:
-            _add_each(outputs, dx, indices + start, dy + start, None, upcoming, r.pace)
-            continue
-        for source in loop(start * run + first, (start + outputs) * run, run):
-            _add_each(count, dx + first, indices + source, dy + source, run, upcoming, r.pace)
-    clear_up_to(r.pixels)
+    for start in loop(0, r.outputs * run, r.batch * run):
+        count, first, last = minimum(r.batch * run, r.outputs * run - start), Variable(0), Variable(r.pixels - 1)
+        with when(r.batch < r.outputs):
+            last.value = _extreme(maximum, indices + start, count, r)
+        with when((r.parts > 1) & (last.value >= low)):
+            first.value = _extreme(minimum, indices + start, count, r)
+        with when((first.value < high) & (last.value >= low)):
+            clear_up_to(minimum(last.value + 1, high))
+            upcoming, piece = Variable(dx + cleared.value * run), count if r.channels is None else run
+            for source in loop(start, start + count, piece):
+                for is_all_mine in either((first.value >= low) & (last.value < high)):
+                    if is_all_mine:
+                        _add_each(piece, dx, indices + source, dy + source, r.channels, upcoming, r.pace)
+                        continue
+                    for output in loop(source, source + piece):
+                        with when((indices[output] >= low) & (indices[output] < high)):
+                            dx[indices[output] * run + (0 if r.channels is None else output - source)] += dy[output]
+    clear_up_to(high)
 
 
 @traced
 def _route(task: Any, dy: Pointer, indices: Pointer, dx: Pointer, r: Routes) -> None:
-    first_plane, run = task // r.blocks * r.planes_per_task, 1 if r.channels is None else r.channels
+    first_plane, run = task // r.parts * r.planes_per_task, 1 if r.channels is None else r.channels
     for plane in loop(first_plane, minimum(first_plane + r.planes_per_task, r.planes)):
         source = plane * r.outputs * run
-        _route_plane(dy + source, indices + source, dx + plane * r.pixels * run, task % r.blocks * r.block, r)
+        _route_plane(dy + source, indices + source, dx + plane * r.pixels * run, task % r.parts, r)
 
 
 @kernel
@@ -164,14 +163,17 @@ def _max_gradient(kernel: Any, x: Tensor, dy: Tensor, indices: Tensor | None, po
         indices = _checked(indices, pooling)
     dx = program.tensor(x.shape, dy.dtype)
     if dx.size:
-        block = ceil_div(layout.run, ceil_div(CORES, layout.planes) * _CHANNEL_BLOCK) * _CHANNEL_BLOCK
-        blocks, per_task = ceil_div(layout.run, block), ceil_div(CHUNK, layout.pixels * layout.run)
+        cells = layout.pixels * layout.run
+        parts, per_task = (
+            min(ceil_div(CORES, layout.planes), ceil_div(cells, 4 * CHUNK), _MOST_PARTS),
+            ceil_div(CHUNK, cells),
+        )
         channels = layout.run if layout.run > 1 else None
-        batch = pooling.outputs if layout.pixels * layout.run <= CHUNK else ceil_div(_BATCH_CELLS, layout.run)
-        pace = _UNROLL * layout.pixels // (2 * pooling.outputs) if blocks == 1 else 0
+        batch = pooling.outputs if cells <= CHUNK else ceil_div(_BATCH_CELLS, layout.run)
+        pace = _UNROLL * layout.pixels // (2 * pooling.outputs)
         sizes = layout.pixels, pooling.outputs, batch, pace, position_dtype(pooling)
-        routes = Routes(layout.planes, per_task, blocks, block, channels, *sizes)
-        tasks = ceil_div(layout.planes, per_task) * blocks
+        routes = Routes(layout.planes, per_task, parts, channels, *sizes)
+        tasks = ceil_div(layout.planes, per_task) * parts
         program.step(kernel, tasks, dy, indices, dx, routes, cycles=2 * dy.size + dx.size / 8)
     return dx
 
