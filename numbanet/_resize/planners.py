@@ -1,5 +1,6 @@
 """Planners of `resize` and `resize_backward`."""
 
+import math
 from typing import Any
 
 from .._core.casts import as_float, cast
@@ -26,11 +27,17 @@ def _apply(operation: str, method: ResizeMethod, x: Tensor, layout: Layout, axes
     return y.reshape(layout._replace(spatial=tuple(taps.outputs for taps in axes)).shape)
 
 
+def _require_result(shape: tuple[int, ...], like: Tensor) -> None:
+    """Refuse a result that cannot exist before its tables are worked out, which can take seconds."""
+    require_memory(math.prod(shape) * like.dtype.itemsize, f"an array of shape {shape}")
+
+
 def plan_resize(program: Program, x: Tensor, *, size: Any, scale: Any, data_format: Any, **options: Any) -> Tensor:
     layout, sampling = read_layout("x", x.shape, data_format, refuse_three_axes=True), read_sampling(options)
     scalings = read_scalings(layout.spatial, size, scale, options["roi"])
     copies = sampling.method is ResizeMethod.NEAREST and x.dtype.kind != "c"
     x, dtype = (x, x.dtype) if copies else as_float("x", x)
+    _require_result(layout._replace(spatial=tuple(axis.outputs for axis in scalings)).shape, x)
     axes = []
     for axis in scalings:
         outputs, cells, weights = entries(axis, sampling)
@@ -53,6 +60,7 @@ def plan_resize_backward(
     if dy.shape != expected:
         raise ValueError(f"dy has shape {dy.shape}, but the resize of x_shape {x_shape} has shape {expected}")
     dy, dtype = as_float("dy", dy)
+    _require_result(x_shape, dy)
     axes = []
     for axis in scalings:
         require_memory(64 * axis.size, f"a table of {axis.size:,} cells")
