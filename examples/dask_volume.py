@@ -5,6 +5,7 @@ import sys
 import time
 
 import dask.array as da
+import numba
 import numpy as np
 from dask.distributed import Client
 
@@ -24,11 +25,9 @@ def blur(volume: np.ndarray) -> np.ndarray:
     return nn.conv(volume, gaussian(RADIUS), padding="same", data_format="DHW", algorithm="direct")
 
 
-def connect(scheduler: str | None) -> Client:
-    if scheduler:
-        return Client(scheduler)
-    # Dask runs the blocks in parallel, so each call keeps to one thread.
-    return Client(threads_per_worker=1, dashboard_address=None, env={"NUMBA_NUM_THREADS": "1"})
+def blur_block(block: np.ndarray) -> np.ndarray:
+    numba.set_num_threads(1)  # Dask already runs a block on every core
+    return blur(block)
 
 
 def main() -> None:
@@ -41,9 +40,9 @@ def main() -> None:
         parser.error(f"--size and --block must be at least {RADIUS}")
 
     volume = da.random.default_rng(0).random((options.size,) * 3, np.float32, chunks=options.block)
-    blurred = volume.map_overlap(blur, depth=RADIUS, boundary="none", meta=np.empty((0, 0, 0), np.float32))
+    blurred = volume.map_overlap(blur_block, depth=RADIUS, boundary="none", meta=np.empty((0, 0, 0), np.float32))
     try:
-        client = connect(options.scheduler)
+        client = Client(options.scheduler) if options.scheduler else Client(dashboard_address=None)
     except (OSError, ValueError) as error:
         sys.exit(f"cannot connect to {options.scheduler}: {error}")
     with client:
