@@ -5,9 +5,10 @@ import zlib
 
 import numpy as np
 import pytest
-from .conv_reference import FILTER_ORDERS, Case, in_format, random_case
 
 import numbanet as nn
+
+from .conv_reference import FILTER_ORDERS, Case, in_format, random_case
 
 KEYS = [key for key in nn.kernels() if key.operation in ("conv", "conv_backward_data", "conv_backward_filter")]
 ALGORITHMS = [key for key in KEYS if key.filter_format is nn.FilterFormat.OIHW]

@@ -161,7 +161,8 @@ def _chains_along(cells: np.ndarray, step: int) -> list[list[int]]:
     """Group one axis's taps, which lie at `cells`, into chains of even lengths."""
     ending_at: dict[int, list[int]] = {}
     for tap, cell in enumerate(cells.tolist()):
-        ending_at[cell] = [*ending_at.pop(cell - step, []), tap]
+        ending_at[cell] = ending_at.pop(cell - step, [])
+        ending_at[cell].append(tap)
     pieces = (np.array_split(chain, ceil_div(len(chain), _LONGEST_CHAIN)) for chain in ending_at.values())
     return [piece.tolist() for chain in pieces for piece in chain]
 

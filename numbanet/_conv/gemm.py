@@ -162,7 +162,7 @@ def patches_as_columns(problem: Correlation, kernel: Any = gemm) -> Recipe:
         pixels, lines = ceil_div(math.prod(outputs), boxes.total), math.prod(boxes.size[:3])
         held = (chunk * taps + block * (chunk < problem.channels)) * pixels * dtype.itemsize
         cycles = product_cycles(block, depth, pixels, dtype) * 1.06 * cache_penalty(2 * held)
-        cycles += windows[boxes].cycles(problem.channels) + (taps > 1) * copy_cycles(
+        cycles += windows[boxes].cycles(problem.channels) + (taps > 1) * 2 * copy_cycles(
             depth * lines, boxes.size[3], dtype
         )
         cycles += stream_cycles(block * depth * dtype.itemsize, w.data.nbytes) / 2

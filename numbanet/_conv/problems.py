@@ -30,7 +30,11 @@ def strides_of(layout: Layout) -> Strides:
 
 
 def four_axes(batch: int, axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
-    return Axis(batch, batch), *three_axes(axes)
+    """A stride or a dilation that is never used becomes 1, since it could be large enough to overflow an offset."""
+    used = (
+        a._replace(stride=a.stride if a.outputs > 1 else 1, dilation=a.dilation if a.kernel > 1 else 1) for a in axes
+    )
+    return Axis(batch, batch), *three_axes(tuple(used))
 
 
 class Filters(NamedTuple):

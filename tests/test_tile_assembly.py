@@ -1,0 +1,65 @@
+"""The micro-kernel's inner loop uses whole registers, and keeps its sums in them."""
+
+import platform
+import re
+
+import pytest
+
+from numbanet._simd.target import TARGETS
+
+from .processes import finish, start
+
+PRINT_ASSEMBLY = """
+import sys
+import numpy as np
+from numbanet._matmul.sinks import plain_sink
+from numbanet._matmul.tile import Left, Right, multiply_panel
+from numbanet._simd import Pointer
+from numbanet._simd.numba_types import type_of
+
+data, table = Pointer(None, np.dtype(sys.argv[1])), Pointer(None, np.dtype("int64"))
+arguments = Left(data, table, 1, table, 1, 1, None), Right(data, 1, None, 1), plain_sink(data), table
+kinds = tuple(map(type_of, arguments))
+multiply_panel.dispatcher.compile(kinds)
+print(multiply_panel.dispatcher.inspect_asm(kinds))
+"""
+
+# The code is only compiled, so the machine need not have these extensions.
+CPUS = {
+    "avx512": (
+        "skylake-avx512",
+        "+avx512f,+avx512vl,+avx512dq,+avx512bw,+avx2,+avx,+fma",
+        r"vfmadd\w+p[sd]\s.*%zmm\d+$",
+    ),
+    "avx2": ("haswell", "+avx2,+avx,+fma", r"vfmadd\w+p[sd]\s.*%ymm\d+$"),
+    "sse": ("x86-64", "", r"addp[sd]\s.*%xmm\d+$"),
+}
+
+
+def inner_loops(assembly):
+    """The instructions of each block that jumps back to its own label."""
+    for label, block in re.findall(r"^(\.?LBB\w+):(.*?)(?=^\.?LBB|\Z)", assembly, re.S | re.M):
+        body, jump, _ = block.partition(f"\t{label}\n")
+        if jump:
+            yield [line.strip() for line in body.splitlines()]
+
+
+@pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="reads x86 assembly")
+@pytest.mark.parametrize(("name", "dtype"), [*[(name, "float32") for name in CPUS], ("avx2", "float64")])
+def test_the_inner_loop_is_full_width_and_spills_nothing(name, dtype):
+    (cpu, features, accumulation), target = CPUS[name], TARGETS[name]
+    assembly = finish(
+        start("-c", PRINT_ASSEMBLY, dtype, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features, NUMBANET_SIMD="")
+    )
+
+    def accumulations(loop):
+        return [line for line in loop if re.match(accumulation, line)]
+
+    loop = max(inner_loops(assembly), key=lambda loop: len(accumulations(loop)))
+    sums = target.tile_rows * target.tile_vectors
+    assert len(accumulations(loop)) >= sums
+    assert len(accumulations(loop)) % sums == 0
+    assert len({line.rpartition("%")[2] for line in accumulations(loop)}) >= sums
+    on_vectors = [line for line in loop if re.search(r"%[xyz]mm", line)]
+    assert not [line for line in on_vectors if "(%rsp" in line], "a vector is read from the stack"
+    assert not [line for line in on_vectors if line.endswith(")")], "a vector is stored"
