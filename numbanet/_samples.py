@@ -104,6 +104,11 @@ def _matmul(a: _Arrays) -> dict[str, Any]:
     return {"a": a.any(batch, math.prod(spatial), depth), "b": a.any(depth, columns), "bias": a.any(columns)}
 
 
+def _reduced(a: _Arrays) -> dict[str, Any]:
+    """The innermost axis has a kernel of its own, so some problems take that."""
+    return {"x": a.x(), "axis": 1 if a.problem.stride == 1 else -1}
+
+
 def _scatter(a: _Arrays) -> dict[str, Any]:
     x = a.x()
     return {"x": x, "indices": a.below(x.shape[1], x.shape), "updates": a.x(), "axis": 1}
@@ -158,8 +163,8 @@ OPERATIONS = {
     "matmul": Operation(_matmul),
     "eltwise": Operation(lambda a: {"arrays": [a.x(), a.x(), a.any(a.x().shape[-1])]}, "mode"),
     **dict.fromkeys(["add", "multiply"], Operation(_pair)),
-    "reduce": Operation(lambda a: {"x": a.x(), "axis": 1 if a.problem.stride == 1 else -1}, "mode"),
-    "reduce_backward": Operation(lambda a: OPERATIONS["reduce"].arguments(a), "mode", forward="reduce"),
+    "reduce": Operation(_reduced, "mode"),
+    "reduce_backward": Operation(_reduced, "mode", forward="reduce"),
     "concat": Operation(lambda a: {"arrays": [a.x(), a.x()], "axis": -1}),
     "permute": Operation(lambda a: {"x": a.x(), "axes": (0, *range(2, a.x().ndim), 1)}),
     "pad": Operation(lambda a: {"x": a.x(), **_widths(a)}, "mode", named_modes=_PADDINGS),
