@@ -18,7 +18,7 @@ from .choice import cheapest, offer
 from .filter_dots import dot_products, filter_dots
 from .filter_shares import Share, Shares, share_at, shared_recipe, whole_shares, write_share
 from .problems import FilterGradient, Four, Recipe
-from .staging import Box, box_at, dot, list_offsets, output_steps, stage
+from .staging import Box, box_at, dot, list_offsets, output_steps, stage, volume
 from .windows import Window, WindowPlan, box_choices
 
 _MOST_BLOCK = 256  # channels or filters of one task
@@ -60,10 +60,10 @@ def filter_product_with_table(
     share, steps = share_at(shares, task), output_steps(operands.x_window)
     for index in range(share.first_box, share.stop_box):
         size = _stage_operands(x, dy, shares, share, index, operands).size
+        if shares.w.taps == 1:  # the window has no margins, so its lines follow each other
+            size = 1, 1, 1, volume(size)
         list_offsets((size[0], size[1], size[2], 1), steps, lines)
-        left = Left(
-            operands.x, rows, share.channels * shares.w.taps, lines, size[0] * size[1] * size[2], size[3], steps[3]
-        )
+        left = Left(operands.x, rows, share.channels * shares.w.taps, lines, volume(size) // size[3], size[3], steps[3])
         right = Right(operands.dy, share.filters, output_steps(operands.dy_window)[3], panel_width(x))
         multiply(left, right, adding_sink(sums, index > share.first_box), share.filters)
     write_share(sums, share.filters, share, sink, shares.w)
@@ -122,7 +122,9 @@ def _products(problem: FilterGradient, kernel: Any, *, has_table: bool, in_runs:
             x.cycles(channels) + dy.cycles(filters) + stream_cycles(read, problem.x.nbytes + problem.dy.nbytes) / 2
         )
         return (
-            product * (1.05 + 1.5 / size[3]) * cache_penalty(2 * read + channels * taps * filters * dtype.itemsize)
+            product
+            * (1.05 + 1.5 / (pixels if has_table and taps == 1 else size[3]))
+            * cache_penalty(2 * read + channels * taps * filters * dtype.itemsize)
             + staging
         )
 
