@@ -35,6 +35,7 @@ from .sinks import BIAS_SHARED, Sink, bias_vector, is_plain, partial_sink, sink_
 
 TILE_ROWS, TILE_VECTORS, TILE_DEPTH = TARGET.tile_rows, TARGET.tile_vectors, TARGET.tile_depth
 _UNROLL = 4
+_STEPS_AHEAD = 8
 # With fewer rows than this, a tile has too few sums in flight to hide the latency of a multiply-add.
 _BUSY_ROWS = min(4, TILE_ROWS - 1)
 
@@ -92,6 +93,8 @@ def _sum_tile(left: Left, first: Any, rows: int, right: Right, vectors: int, ahe
 
     def add_products() -> None:
         weights = [load(panel.value + vector * lanes(left.data)) for vector in range(vectors)]
+        if left.step is not None:  # each value is on another cache line, too far on for the CPU to guess
+            prefetch(starts[-1] + position.value + _STEPS_AHEAD * step, 1)
         for start, row_sums in zip(starts, sums):
             value = broadcast(start + position.value)
             for weight, total in zip(weights, row_sums):
