@@ -92,7 +92,7 @@ def random_case(random, algorithm=""):
     ]
     some = [int(n) for n in random.integers(1, pick(5, 20, 20, 72 if rank < 3 else 9), 3)]
     groups, channels, filters = pick(
-        (1, *some[1:]), (1, *some[1:]), (pick(2, 3), *some[1:]), (some[0], 1, pick(1, 1, 1, 2))
+        (1, *some[1:]), (1, *some[1:]), (pick(2, 3), *some[1:]), (some[0], 1, pick(1, 1, 1, 2)), (pick(16, 48), 1, 1)
     )
     mode = pick(*["constant"] * 6, "reflect", "symmetric", "edge", "wrap")
     return Case(
