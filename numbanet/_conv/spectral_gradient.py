@@ -8,7 +8,7 @@ from .._matmul.costs import cache_penalty, halvings, panel_blocks, product_cycle
 from .._matmul.sinks import Sink, adding_sink, plain_sink
 from .._matmul.tile import Left, Right, multiply, panel_width
 from .._runtime.jit import In, Out, Written, kernel, routine
-from .._simd import Pointer
+from .._simd import Pointer, lanes
 from .bases import (
     Analyser,
     Basis,
@@ -42,8 +42,10 @@ class Domain(NamedTuple):
 @routine
 def _correlate_points(x: Spectrum, dy: Spectrum, dw: Spectrum, points: int, parts: int, shape: Any, adds: bool) -> None:
     """`shape` is (channels, tiles, filters)."""
+    # Whole vectors: the synthesis looks for NaN in every lane, so none may be left unwritten.
+    columns = shape[2] + -shape[2] % lanes(dy.data)
     for point in range(points):
-        right = Right(dy.data + point * dy.point_step, shape[2], dy.pitch, panel_width(dy.data))
+        right = Right(dy.data + point * dy.point_step, columns, dy.pitch, panel_width(dy.data))
         for part in range(parts):
             left = Left(
                 x.data + point * x.point_step + part * x.part_step, 1, shape[0], 0, 1, parts * shape[1], x.pitch
