@@ -24,7 +24,7 @@ from .bases import (
 from .choice import cheapest
 from .filter_shares import Share, Shares, share_at, shared_recipe, whole_shares, write_share
 from .problems import FilterGradient, Four, Recipe
-from .spectral import emit_analysis, pass_tiling, passes_cycles, spectra_bytes
+from .spectral_passes import emit_analysis, pass_tiling, passes_cycles, spectra_bytes
 from .staging import box_at, dense_steps, volume
 
 _MOST_TILES = 64

@@ -8,8 +8,9 @@ from .bases import Basis
 from .choice import offer
 from .phases import by_phases
 from .problems import Method, Problem
-from .spectral import fused, fused_in, passes_in, product_pass
+from .spectral_fused import fused, fused_in
 from .spectral_gradient import fused_gradient, fused_gradient_in, gradient_passes_in, gradient_product_pass
+from .spectral_passes import passes_in, product_pass
 
 
 def offer_bases(name: str, bases: Callable[[Problem], Iterable[Basis]], *, is_fused: bool) -> None:
