@@ -21,6 +21,7 @@ OPERATIONS: dict[type[Enum], str] = {
 }
 _TRANSFORMING = {"FFT", "FFT_TILING", "WINOGRAD", "WINOGRAD_NONFUSED"}
 _MOST_INTERLEAVED = 64  # Winograd tiles that one box holds under dilation
+_WORTH_TRANSFORMING = 10_000  # cycles; below them, weighing the transforms would take longer than they can save
 
 # `auto` passes over an algorithm whose workspace grows with the problem once it would take more than this.
 _AUTO_WORKSPACE_BYTES = 64 << 20
@@ -85,7 +86,7 @@ def choose(wanted: Enum | str, family: type[Enum], geometry: Geometry, problem: 
 
     recipes = {algorithm: recipe_of(algorithm, problem) for algorithm in able if algorithm.name not in _TRANSFORMING}
     direct = min(recipes, key=lambda algorithm: recipes[algorithm].cycles)
-    if wanted == "auto" and len(able) > len(recipes):
+    if wanted == "auto" and geometry.w.taps > 1 and recipes[direct].cycles > _WORTH_TRANSFORMING:
         watched = replace(problem, flag=problem.program.new_flag())
         budget = min(_AUTO_WORKSPACE_BYTES, memory_limit() // 4)
         offers = {algorithm: recipe_of(algorithm, watched) for algorithm in able if algorithm not in recipes}

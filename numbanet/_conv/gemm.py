@@ -172,10 +172,11 @@ def patches_as_columns(problem: Correlation, kernel: Any = gemm) -> Recipe:
         return boxes.total * problem.groups * ceil_div(problem.filters, block), cycles
 
     splits = [(boxes, block) for boxes in windows for block in halvings(problem.filters, 2 * TILE_ROWS)]
-    cycles = best_split(splits, cost, NOMINAL_CORES)[1]
+    (boxes, _), cycles = best_split(splits, cost, NOMINAL_CORES)
 
     def emit() -> None:
-        (boxes, block), _ = best_split(splits, cost, CORES)
+        # The boxes decide whether there is a canvas, and so when the bias is added: they may not follow the cores.
+        (_, block), _ = best_split([split for split in splits if split[0] == boxes], cost, CORES)
         window, pitch = windows[boxes], spread_out(boxes.pixels + problem.lanes, dtype)
         offsets = program.constant(np.concatenate([window.tap_offsets, problem.stored_taps * w.tap_step]), np.int64)
         sizes = problem.groups, problem.channels, problem.filters, block, chunk

@@ -94,14 +94,16 @@ def implicit_precomp_gemm(
 
 @kernel
 def implicit_gemm(
-    task: int, x: In, panels: In, output: Written[Output], blocking: Blocking, window: Out, taps: Four, steps: Four
+    task: int, x: In, panels: In, output: Written[Output], blocking: Blocking, window: Out, shape: Any, steps: Four
 ) -> None:
-    """With no table, only what is evenly spaced goes into one product: a line of outputs and a line of taps."""
+    """With no table, only what is evenly spaced goes into one product: a line of outputs and a line of taps.
+
+    `shape` is the kernel's, then the runs in a line of taps and their length.
+    """
     box, filter, inputs, weights = begin_task(task, x, panels, blocking, window)
     canvas = Strides(dense_steps(box.size, weights.columns), 1)
     sink, strides = open_box(output, box, filter, canvas)
-    joined = steps[3] == blocking.channels
-    runs, length = (1, taps[3] * blocking.channels) if joined else (taps[3], blocking.channels)
+    taps, runs, length = shape
     for tap_line in range(taps[1] * taps[2]):
         source = inputs + dot(split_task(tap_line, taps[2]), steps[1:])
         rows = weights.data + tap_line * runs * length * panel_width(x)
@@ -174,10 +176,17 @@ def product_recipe(
     return Recipe(cycles + packing_cycles(problem), emit)
 
 
+def _line_of_taps(problem: Correlation, tap_steps: Four) -> tuple[int, int]:
+    """The runs in a line of taps, and their length. Runs order the sum, so they must not depend on the box's size."""
+    width = problem.axes[3]
+    if width.dilation == 1 and width.stride <= width.kernel and tap_steps[3] == problem.channels:
+        return 1, width.kernel * problem.channels
+    return width.kernel, problem.channels
+
+
 def runs_of(problem: Correlation, tap_steps: Four) -> Runs:
-    taps, length = list(problem.kernel), problem.channels
-    if tap_steps[3] == length:  # a line of taps is one run
-        taps[3], length = 1, length * taps[3]
+    runs, length = _line_of_taps(problem, tap_steps)
+    taps = *problem.kernel[:3], runs
     offsets = np.ravel(sum(tap * step for tap, step in zip(np.ix_(*map(range, taps)), tap_steps)))
     return Runs(problem.program.constant(offsets, np.int64), len(offsets), length)
 
@@ -192,7 +201,9 @@ def with_table(problem: Correlation, kernel: Any) -> Recipe:
 def without_table(problem: Correlation, kernel: Any) -> Recipe:
     problem = problem.flattened()
     slowdown = 1.03 + 1.5 / problem.outputs[3]  # short lines make short tiles
-    return product_recipe(problem, kernel, lambda boxes, tap_steps: (problem.kernel, tap_steps), slowdown)
+    return product_recipe(
+        problem, kernel, lambda _, steps: ((problem.kernel, *_line_of_taps(problem, steps)), steps), slowdown
+    )
 
 
 offer(FwdConvAlg.IMPLICIT_GEMM, implicit_gemm, without_table)
