@@ -16,7 +16,6 @@ from .._simd import (
     Pointer,
     Variable,
     any_lane,
-    broadcast,
     either,
     fma,
     isnan,
@@ -29,8 +28,9 @@ from .._simd import (
     when,
     where,
 )
+from .._stockham import table_entry
 from .bases import Basis, Spectrum, Tile, Transforms
-from .fft import Fft, Line, dense_line, fast_length, new_fft, read, roots_of_unity, swapped, transform_line, write
+from .fft import Fft, Line, dense_line, fast_length, new_fft, root_table, swapped, transform_line
 from .problems import Four, Problem
 from .spectral_offers import offer_bases
 from .staging import dot, grid
@@ -75,10 +75,10 @@ def _untangle(transform: Transform, source: Line, target: Line, inverse: bool) -
     half = transform.axes[2].length
     for k in loop(half if inverse else half + 1):
         here, there = (k, half - k) if inverse else (where(k == half, 0, k), where(k == 0, 0, half - k))
-        value, mirror = read(source, here), read(source, there).conjugate()
-        cosine, sine = broadcast(transform.roots + 2 * k), broadcast(transform.roots + 2 * k + 1)
-        turned = (value - mirror).times(cosine, -sine if inverse else sine).times_i()
-        write(target, k, value + mirror + turned if inverse else (value + mirror - turned).scaled(0.5))
+        value, mirror = source.read(here), source.read(there).conjugate()
+        root = table_entry(transform.roots, k, source.width)
+        turned = (value - mirror).times(root.conjugate() if inverse else root).times_i()
+        target.write(k, value + mirror + turned if inverse else (value + mirror - turned).scaled(0.5))
 
 
 def _points(transform: Transform) -> Any:
@@ -102,10 +102,10 @@ def _analyse(transform: Transform, tile: Pointer, steps: Four, width: int, spect
         _transform_columns(transform, False)
         target = Line(spectrum.data + lane, spectrum.point_step, spectrum.part_step)
         for point in loop(_points(transform)):
-            value = read(dense_line(transform.half_spectrum), point)
-            write(target, point, value)
+            value = dense_line(transform.half_spectrum).read(point)
+            target.write(point, value)
             with when(transform.third_part):
-                store(target.data + point * target.step + 2 * target.gap, -value.re)
+                store(target.data + point * target.step + 2 * target.gap, -value.real)
 
 
 @traced
@@ -115,7 +115,7 @@ def _synthesise(transform: Transform, spectrum: Spectrum, width: int, sink: Sink
     for lane in loop(0, width, size):
         source = Line(spectrum.data + lane, spectrum.point_step, spectrum.part_step)
         for point in loop(_points(transform)):
-            write(dense_line(transform.half_spectrum), point, read(source, point))
+            dense_line(transform.half_spectrum).write(point, source.read(point))
         _transform_columns(transform, True)
         bias = bias_vector(sink, lane, 0, width - lane)
         for d, h in grid(extent[1:3]):
@@ -144,7 +144,7 @@ def _transforms(problem: Problem, lengths: Four, tile: Four, points: int) -> Tra
     depth, height, half = (new_fft(program, length, dtype) for length in (lengths[1], lengths[2], lengths[3] // 2))
     scratch = [program.scratch(count * element, dtype) for count in (points, half.length, 2 * max(lengths))]
     reach = tuple(outputs + taps - 1 for outputs, taps in zip(tile, problem.kernel))
-    of_x = Transform(analyse, (depth, height, half), roots_of_unity(program, lengths[3], dtype), reach, True, *scratch)
+    of_x = Transform(analyse, (depth, height, half), root_table(program, lengths[3], dtype), reach, True, *scratch)
     back = of_x._replace(apply=synthesise)
     return Transforms(
         of_x,

@@ -1,38 +1,16 @@
 """Stockham's FFT of any length. Each lane of a vector works on a signal of its own, so no pass shuffles."""
 
-import cmath
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._runtime.jit import In, Out, kernel
-from .._simd import Pointer, Variable, Vector, cases, either, fma, loop, minimum, store, traced, transpose, vector_of
-from .walks import overlapping, repeat, take
+from .._simd import Pointer, Variable, cases, either, loop, minimum, store, traced, transpose, vector_of
+from .._simd.runs import cover
+from .._stockham import Complex, stockham_pass, table_entry
+from .walks import take
 
 # Lengths that have other prime factors than these become a convolution of a length that has not.
 RADICES = (4, 2, 3, 5, 7)
-
-
-class Complex(NamedTuple):
-    real: Vector
-    imag: Vector
-
-    def plus(self, other: "Complex") -> "Complex":
-        return Complex(self.real + other.real, self.imag + other.imag)
-
-    def minus(self, other: "Complex") -> "Complex":
-        return Complex(self.real - other.real, self.imag - other.imag)
-
-    def times(self, other: "Complex") -> "Complex":
-        return Complex(
-            fma(self.real, other.real, -(self.imag * other.imag)), fma(self.real, other.imag, self.imag * other.real)
-        )
-
-    def conjugate(self) -> "Complex":
-        return Complex(self.real, -self.imag)
-
-    def turned(self) -> "Complex":
-        """Times -i."""
-        return Complex(self.imag, -self.real)
 
 
 class Signals(NamedTuple):
@@ -49,7 +27,7 @@ class Signals(NamedTuple):
             store(self.start + (2 * index + part) * self.width, vector)
 
     def factor(self, table: Pointer, index: Any) -> Complex:
-        return Complex(*(repeat(table + (2 * index + part), self.width) for part in (0, 1)))
+        return table_entry(table, index, self.width)
 
 
 class Transform(NamedTuple):
@@ -80,44 +58,13 @@ class Variant:
     signal: str
 
 
-def _weighted(values: list[Complex], weights: list[float]) -> Complex:
-    real, imag = values[0].real * weights[0], values[0].imag * weights[0]
-    for value, weight in zip(values[1:], weights[1:]):
-        real, imag = fma(value.real, weight, real), fma(value.imag, weight, imag)
-    return Complex(real, imag)
-
-
-def _butterfly(x: list[Complex]) -> list[Complex]:
-    """The transform of a few samples."""
-    if len(x) == 2:
-        return [x[0].plus(x[1]), x[0].minus(x[1])]
-    if len(x) == 4:
-        (a, b), (c, d) = _butterfly(x[::2]), _butterfly(x[1::2])
-        return [a.plus(c), b.plus(d.turned()), a.minus(c), b.minus(d.turned())]
-    half = range(1, len(x) // 2 + 1)
-    sums, differences = [x[0], *[x[j].plus(x[-j]) for j in half]], [x[j].minus(x[-j]) for j in half]
-    y = [_weighted(sums, [1] * len(sums))] * len(x)
-    for k in half:
-        roots = [cmath.exp(2j * cmath.pi * j * k / len(x)) for j in half]
-        even = _weighted(sums, [1, *[root.real for root in roots]])
-        odd = _weighted(differences, [root.imag for root in roots]).turned()
-        y[k], y[-k] = even.plus(odd), even.minus(odd)
-    return y
-
-
 def _passes(x: Signals, spare: Signals, transform: Transform) -> tuple[Signals, Signals]:
     """Transform `length` samples. Returns the buffer that holds the result, and the other one."""
     first, second, done = Variable(x.start), Variable(spare.start), Variable(1)
     for index in loop(transform.passes):
         source, target, stride = Signals(first.value, x.width), Signals(second.value, x.width), done.value
         for radix in cases(transform.radices[index], RADICES):
-            part = transform.length // radix
-            for group in loop(0, part, stride):
-                twiddles = [x.factor(transform.roots, group * k) for k in range(1, radix)]
-                for i in loop(stride):
-                    y = _butterfly([source.read(group + i + j * part) for j in range(radix)])
-                    for k, value in enumerate(y):
-                        target.write(group * radix + k * stride + i, value.times(twiddles[k - 1]) if k else value)
+            stockham_pass(source, target, transform.length, transform.roots, radix, stride)
             done.value = stride * radix
         first.value, second.value = target.start, source.start
     return Signals(first.value, x.width), Signals(second.value, x.width)
@@ -149,14 +96,14 @@ def _untangle(x: Signals, size: Any, turns: Pointer) -> None:
     """Between the spectrum of a real signal and that of its paired samples; `turns` decides which way."""
     for k in loop(size // 2 + 1):
         a, b = x.read(k), x.read(size - k).conjugate()
-        even, odd = a.plus(b), a.minus(b).times(x.factor(turns, k))
-        x.write(size - k, even.minus(odd).conjugate())
-        x.write(k, even.plus(odd))
+        even, odd = a + b, (a - b).times(x.factor(turns, k))
+        x.write(size - k, (even - odd).conjugate())
+        x.write(k, even + odd)
 
 
 def _gather(rows: list[Pointer], x: Signals, count: Any) -> None:
     for whole in either(count >= x.width):
-        for i in overlapping(count, x.width if whole else 1):
+        for i in cover(count, x.width if whole else 1):
             if whole:
                 for j, vector in enumerate(transpose([take(row + i, x.width) for row in rows])):
                     store(x.start + (i + j) * x.width, vector)
@@ -167,7 +114,7 @@ def _gather(rows: list[Pointer], x: Signals, count: Any) -> None:
 
 def _spread(x: Signals, rows: list[Pointer], count: Any, scale: Any) -> None:
     for whole in either(count >= x.width):
-        for i in overlapping(count, x.width if whole else 1):
+        for i in cover(count, x.width if whole else 1):
             if whole:
                 for row, vector in zip(
                     rows, transpose([take(x.start + (i + j) * x.width, x.width) for j in range(x.width)])

@@ -15,6 +15,7 @@ from .._core.tensors import Tensor
 from .._core.windows import ceil_div
 from .._runtime.memory import require_memory
 from .._simd import lanes
+from .._stockham import complex_table, factors, roots_of_unity
 from .fft_kernels import RADICES, Rows, Transform, Variant, transform_rows
 from .permutation import permuted
 from .promotion import promoted, real_parts
@@ -27,34 +28,17 @@ for _operation in ("fft", "ifft", "rfft", "irfft"):
         register(_operation, _norm, transform_rows)
 
 
-def _radices(length: int) -> list[int] | None:
-    found = []
-    for radix in RADICES:
-        while length % radix == 0:
-            found.append(radix)
-            length //= radix
-    return found if length == 1 else None
-
-
-def _table(program: Program, values: np.ndarray, dtype: np.dtype) -> Tensor:
-    return program.constant(values.view(np.float64), dtype)
-
-
-def _roots(numerators: np.ndarray, denominator: int) -> np.ndarray:
-    return np.exp(numerators * (-2j * np.pi / denominator))
-
-
 def _plan_transform(program: Program, size: int, dtype: np.dtype) -> Transform:
     length = size
     chirp_tables: list[Any] = [None, None]
     require_memory(256 * size, f"a transform of length {size}")
-    if _radices(size) is None:  # Bluestein: jk = (j² + k² - (k-j)²)/2 turns the transform into a convolution
+    if factors(size, RADICES) is None:  # Bluestein: jk = (j² + k² - (k-j)²)/2 turns the transform into a convolution
         length = min(factor << (ceil_div(2 * size - 1, factor) - 1).bit_length() for factor in (1, 3, 5))
-        chirp = _roots(np.arange(size) ** 2 % (2 * size), 2 * size)
+        chirp = roots_of_unity(np.arange(size) ** 2 % (2 * size), 2 * size)
         wrapped = np.concatenate([chirp, np.zeros(length - 2 * size + 1), chirp[:0:-1]]).conj()
-        chirp_tables = [_table(program, values, dtype) for values in (chirp, np.fft.fft(wrapped) / length)]
-    radices = _radices(length) or []
-    roots = _table(program, _roots(np.arange(length), length), dtype)
+        chirp_tables = [complex_table(program, values, dtype) for values in (chirp, np.fft.fft(wrapped) / length)]
+    radices = factors(length, RADICES) or []
+    roots = complex_table(program, roots_of_unity(np.arange(length), length), dtype)
     return Transform(size, length, len(radices), program.constant(radices, np.int64), roots, *chirp_tables)
 
 
@@ -66,7 +50,7 @@ def _transform_last_axis(x: Tensor, y: Tensor, n: int, operation: str, norm: Nor
     scale = n**-0.5 if norm is NormMode.ORTHO else 1 / n if inverse == (norm is NormMode.BACKWARD) else 1.0
     turns = None
     if signal == "paired":
-        turns = _table(program, -1j * _roots(np.arange(n // 4 + 1), n), x.dtype)
+        turns = complex_table(program, -1j * roots_of_unity(np.arange(n // 4 + 1), n), x.dtype)
         scale *= 1 if inverse else 0.5
     floats = 2 * transform.length + 2
     side_by_side = count > 1 and floats * lanes(x.dtype) * x.dtype.itemsize <= _MOST_BUFFER_BYTES
