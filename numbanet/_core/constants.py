@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._runtime.memory import aligned_empty
-from .._runtime.runner import ALWAYS_FLAG, FIRST_FREE_FLAG
+from .._runtime.runner import ALWAYS_FLAG, ERROR_FLAG, FIRST_FREE_FLAG
 from .steps import Step
-from .tables import Table
+from .tables import Table, raise_for_status
 from .tensors import Buffer, Role
 
 _BYTE = np.dtype(np.uint8)
@@ -29,7 +29,7 @@ def shared(array: np.ndarray) -> np.ndarray:
 
 def _run_time_steps(steps: Sequence[Step]) -> list[bool]:
     varying: set[Buffer] = set()
-    late = [step.condition != ALWAYS_FLAG or step.flag != ALWAYS_FLAG for step in steps]
+    late = [step.condition != ALWAYS_FLAG or step.flag not in (ALWAYS_FLAG, ERROR_FLAG) for step in steps]
     references = [step.references for step in steps]
     while True:
         before = len(varying), sum(late)
@@ -41,8 +41,11 @@ def _run_time_steps(steps: Sequence[Step]) -> list[bool]:
             return late
 
 
-def fold_constants(steps: Sequence[Step]) -> list[Step]:
-    """Run the steps that depend on constants alone, and return the others."""
+def fold_constants(steps: Sequence[Step], errors: Sequence[str]) -> list[Step]:
+    """Run the steps that depend on constants alone, and return the others.
+
+    Checks are among them, and raise here, before any step that relies on them has run.
+    """
     late = _run_time_steps(steps)
     remaining = [step for step, is_late in zip(steps, late) if is_late]
     early = [step for step, is_late in zip(steps, late) if not is_late]
@@ -50,13 +53,13 @@ def fold_constants(steps: Sequence[Step]) -> list[Step]:
     last_use = {reference.buffer: step for step in early for reference in step.references}
     for step in early:
         for buffer, _, written in step.references:
-            if buffer.role is Role.TEMPORARY and written:
+            if buffer.role is Role.TEMPORARY and (written or not buffer.size):  # no step writes an empty one
                 buffer.role, buffer.contents = Role.CONSTANT, aligned_empty((buffer.size,), _BYTE)
                 buffer.contents.fill(0)
         assert all(reference.buffer.role is not Role.TEMPORARY for reference in step.references), (
             f"{step.kernel.__name__} reads what no step wrote: is an `Out` mark missing?"
         )
-        Table([step], [], [], FIRST_FREE_FLAG).run()
+        raise_for_status(Table([step], [], [], FIRST_FREE_FLAG).run(), errors)
         for buffer, _, _ in step.references:
             if last_use[buffer] is step and buffer.contents is not None:
                 buffer.contents = shared(buffer.contents) if buffer in needed else None

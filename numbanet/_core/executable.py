@@ -10,7 +10,7 @@ from .arrays import as_array, check_out, clean
 from .casts import copy
 from .constants import fold_constants
 from .program import Program
-from .tables import Table
+from .tables import Table, raise_for_status
 from .tensors import Role, Tensor
 
 OUT_IS_NEEDED = "out_scale is not 0, so out must be given: its old contents are part of the result"
@@ -31,7 +31,7 @@ class Executable:
         self.returns_tuple = isinstance(results, tuple)
         tensors = [_as_result(tensor) for tensor in (results if isinstance(results, tuple) else [results])]
         self.errors, self.reads_out, self.operations = program.errors, program.reads_out, program.operations
-        self.table = Table(fold_constants(program.steps), program.inputs, tensors, program.flags)
+        self.table = Table(fold_constants(program.steps, self.errors), program.inputs, tensors, program.flags)
         self.inputs = self.table.forms[: len(program.inputs) - self.reads_out]
         self.results = self.table.forms[len(program.inputs) :]
         self.shape, self.dtype = self.results[0]
@@ -72,8 +72,5 @@ class Executable:
             status = self.table.run(*inputs, result, *others)
             if not status:
                 out[...] = result
-        if status:
-            raise (
-                ValueError(self.errors[status - 1]) if status > 0 else MemoryError("the workspace cannot be allocated")
-            )
+        raise_for_status(status, self.errors)
         return (out, *others) if self.returns_tuple else out

@@ -87,6 +87,13 @@ class Table:
             self.run = functools.partial(_run_in_workspace, self.run, most_threads, fixed_bytes, thread_bytes)
 
 
+def raise_for_status(status: int, errors: Sequence[str]) -> None:
+    if status > 0:
+        raise ValueError(errors[status - 1])
+    if status < 0:
+        raise MemoryError("the workspace cannot be allocated")
+
+
 def _run_in_workspace(run: Callable[..., int], most: int, fixed_bytes: int, thread_bytes: int, *arrays: object) -> int:
     team = usable_threads() if most > 1 else 1
     threads = min(team, most)
