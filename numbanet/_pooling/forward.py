@@ -13,12 +13,12 @@ from .._core.options import read_flag
 from .._core.program import Program
 from .._core.tensors import Tensor
 from .._tensor.reduction import reduce
-from .._tensor.reduction_kernels import fold_columns, fold_rows
+from .._tensor.reduction_kernels import fold_columns
 from .channels_first import fits_lines, plan_channels_first, pool_channels_first
 from .channels_last import plan_channels_last, pool_channels_last
 from .folds import Cells, Fold
 from .geometry import MAX_MODES, MODES, Pooling, read_mode, read_pooling
-from .small_planes import has_small_planes, plan_small_planes
+from .small_planes import has_small_planes, plan_small_planes, pool_small_planes
 
 _LONGEST_FLOAT32_SUM = 4096
 
@@ -26,7 +26,7 @@ for _mode in MODES:
     register("pool", _mode, pool_channels_first, plan_channels_first, data_formats=[DataFormat.NCHW])
     register("pool", _mode, pool_channels_last, plan_channels_last, data_formats=[DataFormat.NHWC])
     _reduction = ReduceMode.MAX if _mode in MAX_MODES else ReduceMode.MEAN
-    register("global_pool", _mode, fold_rows, _reduction, data_formats=[DataFormat.NCHW])
+    register("global_pool", _mode, pool_small_planes, _reduction, data_formats=[DataFormat.NCHW])
     register("global_pool", _mode, fold_columns, _reduction, data_formats=[DataFormat.NHWC])
 
 
@@ -69,10 +69,11 @@ def plan_pool(program: Program, x: Tensor, *, return_indices: Any, **window: Any
 def _reduce_planes(operation: str, x: Tensor, layout: Layout, mode: Any) -> Any:
     first, described = layout.has_batch + (layout.has_channels and not layout.channels_last), len(x.program.operations)
     axes = range(first, first + layout.rank)
+    kernel, reduction = lookup("global_pool", mode, DataFormat.NCHW if layout.run == 1 else DataFormat.NHWC)
     if has_small_planes(x, layout):
-        y: Any = plan_small_planes(x, layout, Fold.MAX if mode in MAX_MODES else Fold.SUM)
+        y: Any = plan_small_planes(kernel, x, layout, Fold.MAX if mode in MAX_MODES else Fold.SUM)
     else:
-        y = reduce(x, lookup("global_pool", mode, layout.format).detail, axes, keepdims=True)
+        y = reduce(x, reduction, axes, keepdims=True)
     x.program.operations[described:] = [(operation, mode)]
     return y
 

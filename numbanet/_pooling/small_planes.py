@@ -40,7 +40,7 @@ def has_small_planes(x: Tensor, layout: Layout) -> bool:
     return layout.planes >= lanes(x.dtype) and 0 < layout.pixels <= _MOST_VECTORS * lanes(x.dtype)
 
 
-def plan_small_planes(x: Tensor, layout: Layout, fold: Fold) -> Tensor:
+def plan_small_planes(kernel: Any, x: Tensor, layout: Layout, fold: Fold) -> Tensor:
     y, tasks = x.program.tensor(layout._replace(spatial=(1,) * layout.rank).shape, x.dtype), ceil_div(x.size, 2 * CHUNK)
-    x.program.step(pool_small_planes, tasks, x, y, layout.planes, tasks, layout.pixels, fold, cycles=x.size / 6)
+    x.program.step(kernel, tasks, x, y, layout.planes, tasks, layout.pixels, fold, cycles=x.size / 6)
     return y
