@@ -10,7 +10,7 @@ from .._core.tensors import Tensor
 from .._core.windows import ceil_div
 from .._runtime.jit import In, Out, kernel
 from .._simd import Pointer, Vector, isnan, lanes, traced, where
-from .._simd.streams import stream
+from .._simd.runs import stream
 from .formulas import Formula
 from .kinds import Elementwise
 

@@ -10,7 +10,7 @@ from .._core.tensors import Tensor
 from .._core.windows import ceil_div
 from .._runtime.jit import In, Out, kernel
 from .._simd import Pointer, loop, maximum, minimum, traced
-from .._simd.streams import Place, stream
+from .._simd.runs import Place, stream
 from .elementwise import formula_arguments, formula_cycles, gradient
 from .formulas import Formula
 from .kinds import Gated

@@ -67,11 +67,15 @@ class Layout(NamedTuple):
         return (*batch, *self.spatial, *channels) if self.channels_last else (*batch, *channels, *self.spatial)
 
 
+def read_data_format(data_format: Any) -> DataFormat | _Spelling:
+    return read_enum("data_format", data_format, DataFormat, also=_SPELLINGS)
+
+
 def read_layout(
     name: str, shape: tuple[int, ...], data_format: Any, *, least_rank: int = 1, refuse_three_axes: bool = False
 ) -> Layout:
     """The layout of the array `name`. With `refuse_three_axes`, NCHW and NHWC do not stand for NCW and NWC."""
-    spelling = read_enum("data_format", data_format, DataFormat, also=_SPELLINGS)
+    spelling = read_data_format(data_format)
     if isinstance(spelling, DataFormat):
         if refuse_three_axes and len(shape) == 3:
             signals, image = ("NCW", "CHW") if spelling is _FIRST else ("NWC", "HWC")

@@ -32,8 +32,7 @@ from .._simd import (
     traced,
     when,
 )
-from .._simd.runs import fetch_ahead, filled
-from .._simd.streams import stream
+from .._simd.runs import fetch_ahead, filled, stream
 from .._simd.values import as_value
 from .folds import Cells, Fold
 from .forward import comparable, fold_windows, position_dtype

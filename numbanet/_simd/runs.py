@@ -1,23 +1,24 @@
-"""Covers a run of elements with whole vectors and no masks: the last vector overlaps the one before it.
+"""Loops over a run of elements, with vectors that may be wider than a register, which unrolls them.
 
-That suits any kernel whose result does not depend on what it wrote before. Its body is traced once, and a vector that
-is wider than a register unrolls it.
+`cover` needs no masks and traces its body once: its last vector overlaps the one before, which suits any kernel whose
+result does not depend on what it wrote earlier. `stream` touches each element once, and masks the end.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from .arithmetic import lanes, minimum
 from .control import either, loop
-from .memory import prefetch
+from .memory import leading_lanes, load, prefetch, store
 from .target import CACHE_LINE
 from .values import INT64, Pointer, Vector, as_value
 
+REGISTERS_AT_ONCE = 4  # so that the chains of instructions of a long formula overlap
 _PREFETCH_BYTES = 4096
 _ITERATION_COST = 1  # in registers' worth of work
 
 
-def run_width(count: int, dtype: Any, registers: int = 4) -> int:
+def run_width(count: int, dtype: Any, registers: int = REGISTERS_AT_ONCE) -> int:
     """The vector width, a power of two and at most `count`, that covers `count` elements most cheaply."""
     register = min(lanes(dtype), lanes("float32"))
     widths = [1 << power for power in range(min(count, registers * register).bit_length())]
@@ -29,6 +30,34 @@ def cover(count: Any, width: int) -> Iterator[Any]:
     last = as_value(count, INT64) - width
     for start in loop(0, count, width):
         yield minimum(start, last)
+
+
+class Place(NamedTuple):
+    """Where a loop stands: `width` elements from `start`, of which only `live` exist, unless that is None."""
+
+    start: Any
+    width: int
+    live: Any = None
+
+    def load(self, array: Pointer, fill: Any = 0) -> Vector:
+        return load(array + self.start, self.live, fill, self.width)
+
+    def store(self, array: Pointer, value: Any) -> None:
+        store(array + self.start, as_value(value, None, self.width), self.live)
+
+    @property
+    def mask(self) -> Any:
+        return True if self.live is None else leading_lanes(self.live, self.width)
+
+
+def stream(count: Any, like: Any) -> Iterator[Place]:
+    """Cover `count` elements. The body is traced twice: for wide vectors, then for the rest, a register at a time."""
+    count, wide = as_value(count, INT64), REGISTERS_AT_ONCE * lanes(like)
+    whole = count - count % wide
+    for start in loop(0, whole, wide):
+        yield Place(start, wide)
+    for start in loop(whole, count, lanes(like)):
+        yield Place(start, lanes(like), count - start)
 
 
 def fetch_ahead(pointer: Pointer, width: int) -> None:

@@ -31,7 +31,7 @@ from .._simd import (
     splat,
     where,
 )
-from .._simd.streams import REGISTERS_AT_ONCE, Place, stream
+from .._simd.runs import REGISTERS_AT_ONCE, Place, stream
 
 MOST_LINES = 1024  # in a block; its statistics live on the stack
 TILE_BYTES = 16384  # as does a tile

@@ -7,8 +7,8 @@ import numpy as np
 from .._core.calls import call
 from .._core.casts import as_float, cast
 from .._core.dispatch import lookup
-from .._core.enums import DataFormat, SoftmaxAlg, SoftmaxMode
-from .._core.layouts import _SPELLINGS, read_layout
+from .._core.enums import SoftmaxAlg, SoftmaxMode
+from .._core.layouts import read_data_format, read_layout
 from .._core.options import read_axis, read_enum
 from .._core.program import Program
 from .._core.tensors import Tensor
@@ -20,7 +20,7 @@ from .lines import add_line_step, lines_along
 def read_lines(name: str, shape: tuple[int, ...], axis: Any, mode: Any = None, data_format: Any = "NCHW") -> Lines:
     """The lines of the array `name` that a softmax runs over."""
     if mode is None:
-        read_enum("data_format", data_format, DataFormat, also=_SPELLINGS)  # unused here, but a slip should show
+        read_data_format(data_format)  # unused here, but a slip should show
         axis = read_axis("axis", -1 if axis is None else axis, len(shape))
         return lines_along(shape, axis)
     if axis is not None:

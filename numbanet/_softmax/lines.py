@@ -10,7 +10,7 @@ from .._core.tensors import Tensor
 from .._core.windows import ceil_div, round_up
 from .._runtime.threads import CORES
 from .._simd import TARGET, lanes
-from .._simd.streams import REGISTERS_AT_ONCE
+from .._simd.runs import REGISTERS_AT_ONCE
 from .blocks import MOST_LINES, TILE_BYTES, Block, Columns, Lines, Rows, Tile
 
 _ROW_BLOCK_BYTES = 8192  # a block's arrays stay in L1 from pass to pass

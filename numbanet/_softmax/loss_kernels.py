@@ -25,7 +25,7 @@ from .._simd import (
     when,
     where,
 )
-from .._simd.streams import Place
+from .._simd.runs import Place
 from .blocks import Block, Element, Lines, task_blocks
 from .kernels import map_block, peak_and_log_sum, store_exponentials
 

@@ -9,6 +9,7 @@ from .._core.casts import CHUNK
 from .._core.tensors import Tensor
 from .._runtime.jit import In, Out, kernel
 from .._simd import Pointer, Variable, Vector, either, gather, lanes, loop, store, traced, vector_of
+from .._simd.runs import cover
 from .walks import (
     Loop,
     Walk,
@@ -17,7 +18,6 @@ from .walks import (
     fitting_width,
     loops_over,
     merged,
-    overlapping,
     plan_walk,
     repeat,
     strides_of,
@@ -49,7 +49,7 @@ def _map_blocks(task: Any, inputs: tuple[Pointer, ...], y: Pointer, walk: Walk, 
         for width in fitting_width(block.columns, min(lanes(y), 8) if strided else lanes(y)):
             for row in loop(block.rows):
                 *sources, target = (start + row * stride for start, stride in zip(starts, walk.row_strides))
-                for i in overlapping(block.columns, width):
+                for i in cover(block.columns, width):
                     values = [
                         _read(x + i * step, step, width, strided) for x, step in zip(sources, walk.column_strides)
                     ]

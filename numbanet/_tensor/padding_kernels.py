@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 from .._runtime.jit import In, Out, kernel
 from .._simd import Pointer, Variable, either, lanes, load, loop, maximum, minimum, spans, store, traced, when, where
+from .._simd.runs import cover
 from .padding_modes import NO_SOURCE
-from .walks import Grid, blocks, cover, fitting_width, line_lanes, overlapping, take
+from .walks import Grid, blocks, fitted_cover, fitting_width, line_lanes, take
 
 
 class PaddedAxis(NamedTuple):
@@ -29,7 +30,7 @@ def _source(axis: PaddedAxis, borders: Pointer, position: Any) -> Any:
 
 
 def _copy(x: Pointer, y: Pointer, count: Any) -> None:
-    for i, width in cover(count, line_lanes(y)):
+    for i, width in fitted_cover(count, line_lanes(y)):
         store(y + i, take(x + i, width))
 
 
@@ -90,7 +91,7 @@ def _pad_blocks(task: Any, x: Pointer, y: Pointer, padding: Padding, pattern: Po
                 else:  # first, so that the data overwrites what whole vectors spill
                     _fill(pattern, target, first * cell, where(blank, data_stop, data_first) * cell, width, stop * cell)
                     _fill(pattern, target, data_stop * cell, stop * cell, width, stop * cell)
-                for i in overlapping(where(blank, 0, count), width):
+                for i in cover(where(blank, 0, count), width):
                     store(target + (data_first * cell + i), take(data + ((data_first - axis.before) * cell + i), width))
 
 

@@ -14,6 +14,7 @@ from .._core.program import Program
 from .._core.tensors import Tensor
 from .._runtime.jit import In, Out, kernel
 from .._simd import Pointer, Vector, lanes, loop, minimum, shuffle, store, traced, transpose
+from .._simd.runs import cover
 from .maps import as_words, move
 from .walks import (
     Block,
@@ -24,7 +25,6 @@ from .walks import (
     fitting_width,
     loops_over,
     merged,
-    overlapping,
     plan_walk,
     strides_of,
     take,
@@ -49,8 +49,8 @@ class Weave:
 def _tiles(block: Block, side: int, in_order: str) -> Iterator[tuple[Any, Any]]:
     """The (row, column) of each tile, so that either the reads or the writes follow each other in memory."""
     outer, inner = (block.columns, block.rows) if in_order == "reads" else (block.rows, block.columns)
-    for slow in overlapping(outer, side):
-        for fast in overlapping(inner, side):
+    for slow in cover(outer, side):
+        for fast in cover(inner, side):
             yield (fast, slow) if in_order == "reads" else (slow, fast)
 
 
@@ -67,7 +67,7 @@ def _transpose_blocks(task: Any, x: Pointer, y: Pointer, walk: Walk, stage: Poin
                     store(written[0] + ((row + i) * written[1] + column), vector)
             if stage is not None:
                 for row in loop(block.rows):
-                    for column in overlapping(block.columns, side):
+                    for column in cover(block.columns, side):
                         store(target + (row * y_stride + column), take(stage + (row * _STAGE_STRIDE + column), side))
 
 

@@ -24,7 +24,7 @@ from .._simd import (
     where,
 )
 from .maps import Formula
-from .walks import Grid, blocks, cover, repeat, take
+from .walks import Grid, blocks, fitted_cover, repeat, take
 
 # A task keeps this many running totals, in the nearest cache.
 MOST_TOTALS = 1024
@@ -68,7 +68,7 @@ def _combined(fold: Fold, values: list[Any]) -> Any:
 
 
 def _finish(totals: Pointer, shifts: Pointer | None, y: Pointer, count: Any, extent: Extent, fold: Fold) -> None:
-    for i, width in cover(count, min(lanes(totals), 16)):
+    for i, width in fitted_cover(count, min(lanes(totals), 16)):
         shift = None if shifts is None else convert(take(shifts + i, width), totals)
         result = fold.finish(take(totals + i, width), shift, extent.cells)
         store(y + i, result if extent.factor is None else result * extent.factor)

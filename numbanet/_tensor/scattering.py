@@ -32,7 +32,7 @@ from .._simd import (
 from .arithmetic import larger
 from .maps import Formula, map_broadcast
 from .promotion import promoted, real_parts
-from .walks import Loop, Walk, blocks, corners, cover, loops_over, merged, plan_walk, strides_of, take
+from .walks import Loop, Walk, blocks, corners, fitted_cover, loops_over, merged, plan_walk, strides_of, take
 
 _LEAST_COLUMNS = 64  # narrower tasks would fight over cache lines
 
@@ -40,7 +40,7 @@ _LEAST_COLUMNS = 64  # narrower tasks would fight over cache lines
 @traced
 def _any_outside(indices: Pointer, count: Any, size: Any) -> Any:
     found = Variable(False)
-    for i, width in cover(count, lanes(np.int64)):
+    for i, width in fitted_cover(count, lanes(np.int64)):
         index = convert(take(indices + i, width), np.int64)
         found.value |= any_lane((index >= size) | (index < (-size if indices.dtype.kind == "i" else 0)))
     return found.value

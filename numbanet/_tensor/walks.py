@@ -10,6 +10,7 @@ from .._core.casts import CHUNK
 from .._core.program import Program
 from .._core.windows import ceil_div
 from .._simd import CACHE_LINE, Variable, Vector, cases, load, loop, minimum, shuffle, where
+from .._simd.runs import cover
 
 
 class Loop(NamedTuple):
@@ -128,16 +129,10 @@ def fitting_width(count: Any, widest: int) -> Iterator[int]:
     yield from cases(chosen, widths)
 
 
-def overlapping(count: Any, width: int) -> Iterator[Any]:
-    """The starts of vectors that cover `count` >= `width` elements; the last steps back to end with them."""
-    for start in loop(0, count, width):
-        yield minimum(start, count - width)
-
-
-def cover(count: Any, widest: int) -> Iterator[tuple[Any, int]]:
+def fitted_cover(count: Any, widest: int) -> Iterator[tuple[Any, int]]:
     """(start, width) of vectors that cover `count` elements without masks, for work that may be done twice."""
     for width in fitting_width(count, widest):
-        for start in overlapping(count, width):
+        for start in cover(count, width):
             yield start, width
 
 
