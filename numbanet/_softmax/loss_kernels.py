@@ -62,7 +62,7 @@ def check_labels(task: int, targets: Targets, size: int, classes: int, may_ignor
 
 
 def _counts(label: Any, targets: Targets, block: Block) -> Any:
-    # The range is tested again, since a plan works on constant labels before any call has checked them.
+    # The range is tested again, so that this is safe even if the labels have changed since their check.
     return (label != targets.ignored) & (label >= 0) & (label < block.length)
 
 
