@@ -12,7 +12,7 @@ from .sinks import Sink, partial_sink, sink_at
 from .tasks import block_at, parts, split_task
 from .tile import TILE_DEPTH, TILE_ROWS, Left, Right, multiply, panel_width
 
-_ROWS_IN_CACHE = 8 * TILE_ROWS
+_ROWS_IN_CACHE = 16 * TILE_ROWS
 _PANEL_CHUNK = 256  # rows of a panel that one task packs in advance
 
 
@@ -107,7 +107,7 @@ def _pack_block(b: Matrix, depth: int, columns: int, panels: Out) -> None:
 
 def emit_blocks(kernel: Any, a: Matrix, b: Matrix, sink: Sink, product: Product, b_is_constant: bool) -> None:
     program, dtype = a.data.program, a.data.dtype
-    width, depth = panel_width(dtype), balanced(product.depth, TILE_DEPTH // 2, 4)
+    width, depth = panel_width(dtype), balanced(product.depth, TILE_DEPTH, 4)
     if b_is_constant:
         panels = b.data.size // (product.depth * product.columns) * ceil_div(product.columns, width)
         packed = program.tensor((panels, product.depth, width), dtype)
@@ -131,7 +131,8 @@ def emit_blocks(kernel: Any, a: Matrix, b: Matrix, sink: Sink, product: Product,
         cycles += (not b_is_constant) * copy_cycles(product.depth, columns, dtype, transposing=b.column_step != 1)
         return product.batch * ceil_div(product.rows, rows) * ceil_div(product.columns, columns), cycles
 
-    widest = max(TARGET.cache_bytes * 3 // 4 // (depth * dtype.itemsize), width)
+    # A block of b may outgrow the core's cache: its panels are prefetched, and a is then read fewer times.
+    widest = max(TARGET.cache_bytes * 2 // (depth * dtype.itemsize), width)
     splits = [
         (r, c) for r in halvings(product.rows, TILE_ROWS) for c in panel_blocks(product.columns, dtype) if c <= widest
     ]
