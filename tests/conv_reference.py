@@ -86,6 +86,8 @@ def random_case(random, algorithm=""):
         dilation = tuple(pick(1, 1, 1, 2, 3) for _ in kernel)
     widest = pick(1, 3, 3, 8 if rank < 3 else 2)
     padding = tuple((int(random.integers(widest)), int(random.integers(widest))) for _ in kernel)
+    if set(kernel) == {1} and random.random() < 0.7:
+        stride, padding = (1,) * rank, ((0, 0),) * rank
     extra = pick(3, (300, 30, 8)[rank - 1], (70, 12, 5)[rank - 1])
     spatial = [
         max((k - 1) * d + 1 - sum(p), 1) + int(random.integers(extra)) for k, d, p in zip(kernel, dilation, padding)

@@ -10,9 +10,10 @@ from .._core.dispatch import lookup, register
 from .._core.enums import BwdDataConvAlg, BwdFilterConvAlg, DataFormat, FilterFormat, FwdConvAlg
 from .._core.errors import UnsupportedError
 from .._core.options import read_enum
+from .._matmul.costs import Recipe
 from .._runtime.memory import memory_limit
 from .geometry import Geometry
-from .problems import Method, Recipe
+from .problems import Method
 
 OPERATIONS: dict[type[Enum], str] = {
     FwdConvAlg: "conv",

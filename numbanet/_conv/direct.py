@@ -13,7 +13,7 @@ import numpy as np
 from .._core.enums import FwdConvAlg
 from .._core.steps import Static
 from .._core.windows import ceil_div, round_up
-from .._matmul.costs import NOMINAL_CORES, best_split, cache_penalty, copy_cycles, halvings, stream_cycles
+from .._matmul.costs import NOMINAL_CORES, Recipe, best_split, cache_penalty, copy_cycles, halvings, stream_cycles
 from .._matmul.sinks import Sink, bias_vector, sink_at, with_shared_bias, writers
 from .._matmul.tasks import block_at, parts, split_task
 from .._matmul.tile import panel_width
@@ -38,7 +38,7 @@ from .._simd import (
 )
 from .choice import cheapest, offer
 from .packing import pack_filters
-from .problems import Correlation, Filters, Recipe, Strides
+from .problems import Correlation, Filters, Strides
 from .staging import (
     Output,
     box_at,

@@ -12,13 +12,13 @@ from .._core.enums import BwdFilterConvAlg
 from .._core.steps import Static
 from .._core.windows import ceil_div, round_up
 from .._matmul.copies import zero_matrix
-from .._matmul.costs import balanced, cache_penalty, halvings, stream_cycles
+from .._matmul.costs import Recipe, balanced, cache_penalty, halvings, stream_cycles
 from .._matmul.sinks import Sink
 from .._runtime.jit import In, Out, Written, kernel
 from .._simd import Pointer, Variable, cases, fma, lanes, load, loop, minimum, spans, splat, store, sum_lanes, traced
 from .choice import cheapest, offer
 from .filter_shares import Shares, share_at, shared_recipe, whole_shares, write_share
-from .problems import FilterGradient, Four, Recipe
+from .problems import FilterGradient, Four
 from .staging import box_at, dot, grid, output_steps, stage
 from .windows import Window, WindowPlan, box_choices
 

@@ -8,7 +8,7 @@ import numpy as np
 from .._core.enums import BwdFilterConvAlg
 from .._core.windows import ceil_div, round_up
 from .._matmul.copies import spread_out
-from .._matmul.costs import cache_penalty, halvings, panel_blocks, product_cycles, stream_cycles
+from .._matmul.costs import Recipe, cache_penalty, halvings, panel_blocks, product_cycles, stream_cycles
 from .._matmul.sinks import Sink, adding_sink
 from .._matmul.tasks import split_task
 from .._matmul.tile import TILE_DEPTH, Left, Right, multiply, panel_width
@@ -17,7 +17,8 @@ from .._simd import Pointer
 from .choice import cheapest, offer
 from .filter_dots import dot_products, filter_dots
 from .filter_shares import Share, Shares, share_at, shared_recipe, whole_shares, write_share
-from .problems import FilterGradient, Four, Recipe
+from .pointwise import gradient_as_product
+from .problems import FilterGradient, Four
 from .staging import Box, box_at, dot, list_offsets, output_steps, stage, volume
 from .windows import Window, WindowPlan, box_choices
 
@@ -147,20 +148,19 @@ def _products(problem: FilterGradient, kernel: Any, *, has_table: bool, in_runs:
     return shared_recipe(problem, kernel, choices, box_cycles, arguments, in_runs=in_runs)
 
 
-def _partial_sums(problem: FilterGradient, kernel: Any, has_table: bool) -> Recipe:
-    products = _products(problem, kernel, has_table=has_table, in_runs=True)
-    # The dot products read their taps through a table too.
-    return cheapest(products, dot_products(problem, filter_dots, in_runs=True)) if has_table else products
+def _whole_sums(problem: FilterGradient, kernel: Any) -> Recipe:
+    return cheapest(_products(problem, kernel, has_table=False, in_runs=False), *gradient_as_product(problem))
 
 
-offer(
-    BwdFilterConvAlg.IMPLICIT_GEMM,
-    filter_product,
-    lambda problem, kernel: _products(problem, kernel, has_table=False, in_runs=False),
-)
-offer(BwdFilterConvAlg.CUDNN_ALGO_0, filter_product, lambda problem, kernel: _partial_sums(problem, kernel, False))
-offer(
-    BwdFilterConvAlg.CUDNN_ALGO_3,
-    filter_product_with_table,
-    lambda problem, kernel: _partial_sums(problem, kernel, True),
-)
+def _partial_sums(problem: FilterGradient, kernel: Any) -> Recipe:
+    return _products(problem, kernel, has_table=False, in_runs=True)
+
+
+def _partial_sums_with_table(problem: FilterGradient, kernel: Any) -> Recipe:
+    products = _products(problem, kernel, has_table=True, in_runs=True)
+    return cheapest(products, dot_products(problem, filter_dots, in_runs=True))
+
+
+offer(BwdFilterConvAlg.IMPLICIT_GEMM, filter_product, _whole_sums)
+offer(BwdFilterConvAlg.CUDNN_ALGO_0, filter_product, _partial_sums)
+offer(BwdFilterConvAlg.CUDNN_ALGO_3, filter_product_with_table, _partial_sums_with_table)

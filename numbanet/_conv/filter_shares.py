@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from .._core.windows import ceil_div
 from .._matmul.copies import Matrix, write_matrix
-from .._matmul.costs import best_split, halvings
+from .._matmul.costs import Recipe, best_split, halvings
 from .._matmul.sinks import Sink, plain_sink, sink_at
 from .._matmul.tasks import block_at, parts, split_task
 from .._runtime.jit import In, Out, Written, inline, kernel, routine
 from .._simd import Pointer, lanes, load, loop, spans, store, traced, where
-from .problems import FilterGradient, Filters, Recipe, Strides
+from .problems import FilterGradient, Filters, Strides
 from .staging import write_box
 from .windows import Boxes
 

@@ -3,12 +3,13 @@
 from typing import Any
 
 from .._core.enums import BwdDataConvAlg
+from .._matmul.costs import Recipe
 from .choice import cheapest, offer
 from .direct import direct, sliding_window
 from .gemm import gemm, patches_as_columns
 from .implicit_gemm import implicit_precomp_gemm, with_table
 from .phases import by_phases
-from .problems import Correlation, Recipe
+from .problems import Correlation
 
 
 def _gather(phase: Correlation, kernel: Any) -> Recipe:

@@ -14,6 +14,7 @@ from .._core.windows import ceil_div
 from .._matmul.copies import Matrix, copy_matrix, spread_out
 from .._matmul.costs import (
     NOMINAL_CORES,
+    Recipe,
     balanced,
     best_split,
     cache_penalty,
@@ -31,7 +32,7 @@ from .._simd import Pointer, lanes, load, loop, store, traced
 from .choice import offer
 from .implicit_gemm import Blocking, Runs, begin_task, multiply_box, product_recipe, runs_of
 from .packing import filters_at
-from .problems import Correlation, Filters, Four, Recipe, Strides
+from .problems import Correlation, Filters, Four, Strides
 from .staging import (
     Output,
     box_at,

@@ -10,6 +10,7 @@ from .._core.enums import BwdDataConvAlg, FwdConvAlg
 from .._core.windows import Axis, ceil_div, round_up
 from .._matmul.costs import (
     NOMINAL_CORES,
+    Recipe,
     best_split,
     cache_penalty,
     copy_cycles,
@@ -24,10 +25,11 @@ from .._matmul.tile import TILE_ROWS, Left, Right, multiply, panel_width
 from .._runtime.jit import In, Out, Written, inline, kernel
 from .._runtime.threads import CORES
 from .._simd import TARGET, Pointer
-from .choice import offer
+from .choice import cheapest, offer
 from .packing import pack_panels, packing_cycles
 from .phases import by_phases
-from .problems import Correlation, Four, Recipe, Strides
+from .pointwise import as_product
+from .problems import Correlation, Four, Strides
 from .staging import Box, Output, box_at, close_box, dense_steps, dot, list_offsets, open_box, output_for, stage, volume
 from .windows import Boxes, Window, WindowPlan, box_choices
 
@@ -201,9 +203,10 @@ def with_table(problem: Correlation, kernel: Any) -> Recipe:
 def without_table(problem: Correlation, kernel: Any) -> Recipe:
     problem = problem.flattened()
     slowdown = 1.03 + 1.5 / problem.outputs[3]  # short lines make short tiles
-    return product_recipe(
+    by_lines = product_recipe(
         problem, kernel, lambda _, steps: ((problem.kernel, *_line_of_taps(problem, steps)), steps), slowdown
     )
+    return cheapest(by_lines, *as_product(problem))
 
 
 offer(FwdConvAlg.IMPLICIT_GEMM, implicit_gemm, without_table)

@@ -9,10 +9,11 @@ import numpy as np
 
 from .._core.windows import Axis, ceil_div
 from .._matmul.copies import zero_matrix
+from .._matmul.costs import Recipe
 from .._matmul.sinks import Sink
 from .._matmul.tasks import block_at, parts, split_task
 from .._runtime.jit import Out, Written, kernel
-from .problems import Correlation, Four, Method, Recipe, Strides
+from .problems import Correlation, Four, Method, Strides
 from .staging import box_at, place_of, write_box
 from .windows import Boxes, box_choices
 

@@ -11,6 +11,7 @@ from .._core.layouts import Layout
 from .._core.program import Program
 from .._core.tensors import Tensor
 from .._core.windows import Axis, three_axes
+from .._matmul.costs import Recipe
 from .._matmul.sinks import Sink
 from .._simd import lanes
 
@@ -128,14 +129,6 @@ class FilterGradient(Problem):
     """w is unknown: `sink` takes it, laid out as `w` says."""
 
     dy: Any = None
-
-
-class Recipe(NamedTuple):
-    """A method's offer for a problem: its estimated cycles, and a function that adds its steps to the program."""
-
-    cycles: float
-    emit: Callable[[], None]
-    workspace_bytes: int = 0  # where that grows with the problem
 
 
 # Given a problem and the kernel that the dispatch table holds for it.

@@ -13,6 +13,7 @@ from .._core.windows import Axis, ceil_div
 from .._matmul.copies import zero_matrix
 from .._matmul.costs import (
     NOMINAL_CORES,
+    Recipe,
     best_split,
     cache_penalty,
     copy_cycles,
@@ -28,7 +29,7 @@ from .._runtime.threads import CORES
 from .._simd import maximum, minimum, traced
 from .choice import offer
 from .packing import pack_panels, packing_cycles
-from .problems import Correlation, Four, Recipe, Strides
+from .problems import Correlation, Four, Strides
 from .staging import Box, box_at, dense_steps, dot, list_offsets, output_steps, place_of, stage, volume, write_box
 from .windows import Boxes, Window, WindowPlan, box_choices
 

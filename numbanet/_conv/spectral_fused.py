@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from .._core.windows import ceil_div, round_up
 from .._matmul.costs import (
     NOMINAL_CORES,
+    Recipe,
     best_split,
     cache_penalty,
     overlapped,
@@ -30,7 +31,7 @@ from .bases import (
     with_rows,
 )
 from .choice import cheapest
-from .problems import Correlation, Recipe
+from .problems import Correlation
 from .spectral import (
     FILTER_CHUNK,
     Tiling,

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from .._core.windows import ceil_div
-from .._matmul.costs import cache_penalty, halvings, panel_blocks, product_cycles
+from .._matmul.costs import Recipe, cache_penalty, halvings, panel_blocks, product_cycles
 from .._matmul.sinks import Sink, adding_sink, plain_sink
 from .._matmul.tile import Left, Right, multiply, panel_width
 from .._runtime.jit import In, Out, Written, kernel, routine
@@ -23,7 +23,7 @@ from .bases import (
 )
 from .choice import cheapest
 from .filter_shares import Share, Shares, share_at, shared_recipe, whole_shares, write_share
-from .problems import FilterGradient, Four, Recipe
+from .problems import FilterGradient, Four
 from .spectral_passes import emit_analysis, pass_tiling, passes_cycles, spectra_bytes
 from .staging import box_at, dense_steps, volume
 

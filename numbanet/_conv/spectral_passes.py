@@ -5,6 +5,7 @@ from typing import Any
 
 from .._core.windows import ceil_div, round_up
 from .._matmul.costs import (
+    Recipe,
     balanced,
     overlapped,
     product_cycles,
@@ -26,7 +27,7 @@ from .bases import (
     tiles_before,
 )
 from .choice import cheapest
-from .problems import Correlation, Problem, Recipe
+from .problems import Correlation, Problem
 from .spectral import (
     FILTER_CHUNK,
     MOST_TILES,

@@ -7,7 +7,17 @@ from .._runtime.jit import Out, Written, inline, kernel
 from .._runtime.threads import CORES
 from .._simd import TARGET
 from .copies import Matrix, copy_matrix, spread_out
-from .costs import balanced, best_split, copy_cycles, halvings, panel_blocks, product_cycles, stream_cycles
+from .costs import (
+    NOMINAL_CORES,
+    Recipe,
+    balanced,
+    best_split,
+    copy_cycles,
+    halvings,
+    panel_blocks,
+    product_cycles,
+    stream_cycles,
+)
 from .sinks import Sink, partial_sink, sink_at
 from .tasks import block_at, parts, split_task
 from .tile import TILE_DEPTH, TILE_ROWS, Left, Right, multiply, panel_width
@@ -105,42 +115,42 @@ def _pack_block(b: Matrix, depth: int, columns: int, panels: Out) -> None:
             )
 
 
-def emit_blocks(kernel: Any, a: Matrix, b: Matrix, sink: Sink, product: Product, b_is_constant: bool) -> None:
-    program, dtype = a.data.program, a.data.dtype
-    width, depth = panel_width(dtype), balanced(product.depth, TILE_DEPTH, 4)
-    if b_is_constant:
-        panels = b.data.size // (product.depth * product.columns) * ceil_div(product.columns, width)
-        packed = program.tensor((panels, product.depth, width), dtype)
-        program.step(
-            pack_panels,
-            panels * ceil_div(product.depth, _PANEL_CHUNK),
-            b,
-            product.depth,
-            product.columns,
-            packed,
-            cycles=packed.size,
-        )
-        b = b._replace(data=packed)
+def _packed(b: Matrix, product: Product) -> Matrix:
+    program, width = b.data.program, panel_width(b.data.dtype)
+    panels = b.data.size // (product.depth * product.columns) * ceil_div(product.columns, width)
+    packed, tasks = (
+        program.tensor((panels, product.depth, width), b.data.dtype),
+        panels * ceil_div(product.depth, _PANEL_CHUNK),
+    )
+    program.step(pack_panels, tasks, b, product.depth, product.columns, packed, cycles=packed.size)
+    return b._replace(data=packed)
+
+
+def plan_blocks(kernel: Any, a: Matrix, b: Matrix, sink: Sink, product: Product, b_is_constant: bool) -> Recipe:
+    program, dtype, copies_a = a.data.program, a.data.dtype, a.column_step != 1 and product.depth > 1
+    depth = balanced(product.depth, TILE_DEPTH, 4)
 
     def cost(split: tuple[int, int]) -> tuple[int, float]:
         rows, columns = min(split[0], product.rows), min(split[1], product.columns)
-        cycles = product_cycles(rows, product.depth, columns, dtype) + stream_cycles(
-            rows * product.depth * dtype.itemsize, a.data.nbytes
-        )
-        cycles += stream_cycles(columns * product.depth * dtype.itemsize, b.data.nbytes)
+        cycles = product_cycles(rows, product.depth, columns, dtype)
+        cycles += stream_cycles(rows * product.depth * dtype.itemsize, a.data.nbytes) / 2
+        cycles += stream_cycles(columns * product.depth * dtype.itemsize, b.data.nbytes) / 2
+        cycles += copies_a * copy_cycles(rows, product.depth, dtype, transposing=True)
         cycles += (not b_is_constant) * copy_cycles(product.depth, columns, dtype, transposing=b.column_step != 1)
         return product.batch * ceil_div(product.rows, rows) * ceil_div(product.columns, columns), cycles
 
     # A block of b may outgrow the core's cache: its panels are prefetched, and a is then read fewer times.
-    widest = max(TARGET.cache_bytes * 2 // (depth * dtype.itemsize), width)
+    widest = max(TARGET.cache_bytes * 2 // (depth * dtype.itemsize), panel_width(dtype))
     splits = [
         (r, c) for r in halvings(product.rows, TILE_ROWS) for c in panel_blocks(product.columns, dtype) if c <= widest
     ]
-    (rows, columns), cycles = best_split(splits, cost, CORES)
-    blocks, pitch = (
-        Blocks(rows, depth, columns, a.column_step != 1 and product.depth > 1, b_is_constant),
-        spread_out(depth, dtype),
-    )
-    a_copy = Matrix(program.scratch((_ROWS_IN_CACHE * blocks.copies_a, pitch), dtype), pitch, 1)
-    scratch = program.scratch(depth * columns * (not b_is_constant), dtype)
-    program.step(kernel, cost((rows, columns))[0], a, b, sink, product, blocks, a_copy, scratch, cycles=cycles)
+
+    def emit() -> None:
+        (rows, columns), cycles = best_split(splits, cost, CORES)
+        blocks, pitch = Blocks(rows, depth, columns, copies_a, b_is_constant), spread_out(depth, dtype)
+        a_copy = Matrix(program.scratch((_ROWS_IN_CACHE * copies_a, pitch), dtype), pitch, 1)
+        scratch = program.scratch(depth * columns * (not b_is_constant), dtype)
+        arguments = a, _packed(b, product) if b_is_constant else b, sink, product, blocks, a_copy, scratch
+        program.step(kernel, cost((rows, columns))[0], *arguments, cycles=cycles)
+
+    return Recipe(best_split(splits, cost, NOMINAL_CORES)[1], emit)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from .._core.windows import ceil_div, round_up
 from .._simd import TARGET, lanes
@@ -14,6 +14,14 @@ Split = TypeVar("Split")
 NOMINAL_CORES = 2
 TASK_CYCLES = 300
 _SHARED_CACHE_BYTES = 4 << 20  # what one operation can expect to find in the last-level cache
+
+
+class Recipe(NamedTuple):
+    """A way to do a problem: its estimated cycles, and a function that adds its steps to the program."""
+
+    cycles: float
+    emit: Callable[[], None]
+    workspace_bytes: int = 0  # where that grows with the problem
 
 
 def product_cycles(rows: int, depth: int, columns: int, dtype: Any) -> float:

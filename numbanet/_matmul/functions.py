@@ -15,7 +15,7 @@ from .._core.program import Program
 from .._core.tensors import Role, Tensor
 from .._tensor.maps import map_broadcast, same
 from .._tensor.promotion import common_dtype
-from .blocks import Product, emit_blocks, multiply_blocks
+from .blocks import Product, multiply_blocks, plan_blocks
 from .copies import Matrix, transposed
 from .epilogue import new_sink, write_flat
 from .sinks import Sink
@@ -55,7 +55,7 @@ def _emit(a: Matrix, b: Matrix, sink: Sink, shapes: Any, batch: tuple[int, ...],
         )
     else:
         product = Product(math.prod(batch), program.constant(pairs), rows, depth, columns)
-        emit_blocks(lookup("matmul").kernel, a, b, sink, product, b_is_constant)
+        plan_blocks(lookup("matmul").kernel, a, b, sink, product, b_is_constant).emit()
 
 
 def _plan_matmul(
