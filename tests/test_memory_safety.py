@@ -37,6 +37,9 @@ OTHER_KINDS = [
     Problem(1, 5, 7, (6, 18), kernel=2, stride=2),
     Problem(1, 1, 1, (11, 43), kernel=5),
     Problem(2, 3, 5, (67,), kernel=7),
+    Problem(1, 2, 3, (1, 57)),
+    Problem(1, 2, 3, (4, 63)),
+    Problem(1, 1, 2, (121,)),
     Problem(1, 3, 4, (3, 5, 9)),
     Problem(1, 37, 29, (17, 19)),  # where "auto" takes Winograd, whose check for NaN must see no padding
 ]

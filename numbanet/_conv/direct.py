@@ -243,7 +243,7 @@ def _recipe(problem: Correlation, kernel: Any, by_channel: bool) -> Recipe:
             output,
             sliding,
             Static((length, by_channel)),
-            window.scratch(problem, block * problem.channels),
+            window.scratch(problem, block * problem.channels, length if folds else 1),
         )
         problem.program.step(kernel, cost((boxes, block))[0], *arguments, cycles=cycles)
 

@@ -117,8 +117,9 @@ class WindowPlan:
     def elements(self, channels: int) -> int:
         return channels * self.channel_step if self._pitch is None else self.pixels * self._pitch
 
-    def scratch(self, problem: Problem, channels: int) -> Tensor:
-        return problem.program.scratch(self.elements(channels) + lanes(self._dtype), self._dtype)
+    def scratch(self, problem: Problem, channels: int, spare_vectors: int = 1) -> Tensor:
+        """A tile reads whole vectors, and drops what lies past the window's end."""
+        return problem.program.scratch(self.elements(channels) + spare_vectors * lanes(self._dtype), self._dtype)
 
     def cycles(self, channels: int) -> float:
         length, along_width = self._cuts[3].length, self._source.pixel[3] * self._cuts[3].step
