@@ -226,3 +226,10 @@ def test_the_fused_form_gives_the_same_bits(kind, options):
 def test_what_cannot_be_fused(activation):
     with pytest.raises(ValueError, match=r"activation must be|takes no alpha"):
         read_fused_activation(activation)
+
+
+def test_an_unknown_kind_is_offered_only_names_that_work():
+    with pytest.raises(ValueError, match="must be one of") as refusal:
+        nn.activation([1.0], "foo")
+    for name in str(refusal.value).partition("one of ")[2].split(", "):
+        assert nn.activation(np.empty((0, 2)), name).size == 0

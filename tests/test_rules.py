@@ -293,3 +293,8 @@ def test_other_empty_axes_give_a_whole_result_or_a_clear_error(sample, sizes):
         expected = results(sample, arguments)
         if takes_out(sample):
             assert_same_bits(results(sample, arguments, out=np.full_like(expected[0], 77)), expected)
+
+
+def test_a_masked_array_is_refused_inside_lists_too():
+    with pytest.raises(TypeError, match="masked array"):
+        nn.relu([[np.ones(1)], [np.ma.array([1.0], mask=[1])]])

@@ -85,7 +85,7 @@ def read_kind(name: str, value: Any) -> Enum:
             f"{name}={value!r} is ambiguous: say NonLinearityType.HARD_SIGMOID for a slope of 0.2, as in PopLibs, "
             "or 'hardsigmoid' (ActivationType.HSIGMOID) for a slope of 1/6, as in Keras and PyTorch"
         )
-    return read_enum(name, value, ActivationType, NonLinearityType, also=_OTHER_NAMES)
+    return read_enum(name, value, ActivationType, NonLinearityType, also=_OTHER_NAMES, unlisted="hard_sigmoid")
 
 
 def read_recipe(kind: Enum, alpha: Any = None, beta: Any = None) -> Recipe:

@@ -8,6 +8,8 @@ import numpy as np
 from .._runtime.launcher import READABLE
 from .._runtime.memory import require_memory
 
+_MOST_AXES = 64  # NumPy's limit, which also ends the search in a list that holds itself
+
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -40,10 +42,17 @@ def read_dtype(name: str, value: Any) -> np.dtype:
     return canonical(dtype)
 
 
+def _is_masked(value: Any, depth: int = _MOST_AXES) -> bool:
+    if isinstance(value, list | tuple):
+        has_rows = depth > 0 and not set(map(type, value)) <= {int, float}
+        return has_rows and any(_is_masked(item, depth - 1) for item in value)
+    return isinstance(value, np.ndarray) and type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray)
+
+
 def as_array(name: str, value: Any) -> np.ndarray:
     """A plain ndarray of numbers, with no copy where none is needed."""
     if type(value) is not np.ndarray:
-        if isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray):
+        if _is_masked(value):
             raise TypeError(f"{name} is a masked array, whose mask would be dropped: pass {name}.filled(value)")
         try:
             value = _from_foreign(value)

@@ -22,7 +22,9 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, tuple | list | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
-def read_enum(name: str, value: Any, *enums: type[Enum], also: Mapping[str, Any] | None = None) -> Any:
+def read_enum(
+    name: str, value: Any, *enums: type[Enum], also: Mapping[str, Any] | None = None, unlisted: str = ""
+) -> Any:
     """A member, from itself, its name in any case or its number in the first enum. `also` maps further names."""
     if isinstance(value, enums):
         member: Any = value
@@ -38,6 +40,7 @@ def read_enum(name: str, value: Any, *enums: type[Enum], also: Mapping[str, Any]
         raise TypeError(f"{name} must be a {expected}, or the name or number of one, not {value!r}")
     if member is None or member.name in SENTINELS:
         valid = [member.name.lower() for enum in enums for member in enum if member.name not in SENTINELS]
+        valid = [text for text in valid if text != unlisted]
         raise ValueError(
             f"{name} cannot be {value!r}; it must be one of {', '.join(dict.fromkeys([*valid, *(also or ())]))}"
         )
