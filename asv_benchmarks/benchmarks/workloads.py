@@ -186,7 +186,8 @@ WORKLOADS = [
 def suited(operation: str, algorithm: str) -> Problem:
     """A problem of the kind that a convolution algorithm is meant for."""
     line = LARGE_KERNELS[0] if algorithm.startswith("FFT") else _conv("1x128x28x28", 128, 3)
-    return Problem(DEPTHWISE[0] if algorithm == "DIRECT" else line).under(operation).using(algorithm=algorithm)
+    for_few_channels = (operation, algorithm) in [("conv", "DIRECT"), ("conv_backward_filter", "CUDNN_ALGO_1")]
+    return Problem(DEPTHWISE[0] if for_few_channels else line).under(operation).using(algorithm=algorithm)
 
 
 def flops(problem: Problem) -> int | None:
