@@ -8,7 +8,7 @@ import numpy as np
 
 from . import __version__
 from ._runtime import cache
-from ._runtime.threads import CORES, usable_threads
+from ._runtime.threads import CORES
 from ._samples import OPERATIONS
 from ._simd.target import CPU_NAME, TARGET
 from ._warmup import warm_up
@@ -24,14 +24,13 @@ def _describe_cache() -> str:
 
 
 def _info() -> None:
-    numba.get_num_threads()  # starts the threading layer
     columns = {dtype: TARGET.tile_vectors * TARGET.vector_bytes // np.dtype(dtype).itemsize for dtype in _DTYPES}
     facts = {
         "numbanet": f"{__version__}, on Numba {numba.__version__} and NumPy {np.__version__}",
         "CPU": CPU_NAME,
         "target": f"{TARGET.name}, {TARGET.registers} registers of {8 * TARGET.vector_bytes} bits",
         "tile": ", ".join(f"{TARGET.tile_rows}x{count} {dtype}" for dtype, count in columns.items()),
-        "threads": f"{usable_threads()}, on the {numba.threading_layer()} threading layer",
+        "threads": f"{numba.get_num_threads()}, on the {numba.threading_layer()} threading layer",
         "cache": _describe_cache(),
     }
     for name, fact in facts.items():

@@ -13,9 +13,8 @@ from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
-from numbanet._runtime import launcher, native
+from numbanet._runtime import cpython, launcher, native, threads
 from numbanet._runtime.jit import kernel
-from numbanet._runtime.threads import parallel_for_address
 
 
 @kernel
@@ -26,12 +25,12 @@ def difference(a, b):
 def test_layout_of_an_array_object():
     array = np.zeros((3, 5), np.float32)
     words = ctypes.cast(id(array), ctypes.POINTER(ctypes.c_int64))
-    assert words[launcher._TYPE] == id(np.ndarray)
-    assert words[launcher._DATA] == array.ctypes.data
-    assert words[launcher._NDIM] & 0xFFFFFFFF == 2
-    assert ctypes.cast(words[launcher._SHAPE], ctypes.POINTER(ctypes.c_int64))[:2] == [3, 5]
-    assert words[launcher._DTYPE] == id(np.dtype("float32"))
-    assert words[launcher._FLAGS] & launcher.WRITABLE == launcher.WRITABLE
+    assert words[cpython.TYPE] == id(np.ndarray)
+    assert words[cpython.DATA] == array.ctypes.data
+    assert words[cpython.NDIM] & 0xFFFFFFFF == 2
+    assert ctypes.cast(words[cpython.SHAPE], ctypes.POINTER(ctypes.c_int64))[:2] == [3, 5]
+    assert words[cpython.DTYPE] == id(np.dtype("float32"))
+    assert words[cpython.FLAGS] & launcher.WRITABLE == launcher.WRITABLE
 
 
 def test_meaning_of_array_flags():
@@ -44,7 +43,7 @@ def test_meaning_of_array_flags():
 
 def test_a_builtin_function_can_be_made_from_machine_code():
     run = launcher.builtin_runner(table := np.zeros(8, np.int64), [], 1024, keeps_gil=True)
-    assert run.__name__ == "run"
+    assert run.__name__ == "run_table"
     assert run(table) == launcher.UNFIT
 
 
@@ -71,13 +70,16 @@ def test_the_compiler_lock_is_reentrant_and_holds_up_compilation():
     assert function.signatures
 
 
+@pytest.mark.skipif(threads.CORES == 1, reason="one thread needs no launcher")
 def test_the_threading_layers_launcher_gives_each_iteration_its_words():
-    threads, seen = numba.get_num_threads(), []
+    assert threads.start_threads()
+    parallel_for, get_num_threads = threads.LAYER.tolist()
+    team, seen = ctypes.CFUNCTYPE(ctypes.c_int)(get_num_threads)(), []
     word, words = ctypes.c_int64, ctypes.POINTER(ctypes.c_int64)
     body = ctypes.CFUNCTYPE(None, words, words, words, word)(lambda args, count, *_: seen.append((*args[:2], count[0])))
-    launch = ctypes.CFUNCTYPE(None, type(body), words, words, words, word, word, word, word)(parallel_for_address())
-    launch(body, (word * 2)(42, 0), (word * 1)(threads), (word * 2)(0, 1), 0, 0, 2, threads)
-    assert sorted(seen) == [(42, index, 1) for index in range(threads)]
+    launch = ctypes.CFUNCTYPE(None, type(body), words, words, words, word, word, word, word)(parallel_for)
+    launch(body, (word * 2)(42, 0), (word * 1)(team), (word * 2)(0, 1), 0, 0, 2, team)
+    assert sorted(seen) == [(42, index, 1) for index in range(numba.get_num_threads())]
 
 
 def test_numba_instantiates_a_raised_class_on_the_calling_thread():

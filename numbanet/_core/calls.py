@@ -2,10 +2,13 @@
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
+from enum import EnumType
 from typing import Any
 
 import numpy as np
 
+from .._runtime.fingerprints import fingerprinter
+from . import enums
 from .arrays import as_array, canonical
 from .executable import Executable
 from .program import Program
@@ -14,7 +17,17 @@ from .tensors import Recorder, Tensor
 _KEPT_PROGRAMS = 512
 _KEPT_BYTES = 256 << 20  # of their constants, such as the roots of a long FFT
 
-_recent: dict[tuple[Any, ...], Executable] = {}
+_recent: dict[tuple[Callable[..., Any], bytes], Executable] = {}
+
+
+def _first_fingerprint(arrays: Sequence[Any], options: dict[str, Any]) -> bytes:
+    """Stands in for the machine code until the first call, so that an import loads none."""
+    global _fingerprint
+    _fingerprint = fingerprinter([value for value in vars(enums).values() if isinstance(value, EnumType)])
+    return _fingerprint(arrays, options)
+
+
+_fingerprint: Callable[[Sequence[Any], dict[str, Any]], bytes] = _first_fingerprint
 
 
 def _named(planner: Callable[..., Any], arrays: Sequence[Any]) -> Iterator[tuple[str, Any, bool]]:
@@ -31,17 +44,12 @@ def call(planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, 
     The program is built at the first call with these shapes, dtypes and options, and found again after that. If some
     array is a tensor of a program that is being built, the planner adds its steps to that one instead.
     """
-    key: list[Any] = [planner]
-    inputs = []
-    for array in arrays:
-        if array is None:
-            key.append(None)
-        elif type(array) is np.ndarray:
-            key += array.dtype, array.shape
-            inputs.append(array)
-        else:
+    executable = _recent.get((planner, _fingerprint(arrays, options)))
+    if executable is None:
+        if not all(array is None or type(array) is np.ndarray for array in arrays):
             return _call_on_any_arrays(planner, arrays, options, out)
-    return _find(key, planner, arrays, options).run(inputs, out)
+        executable = _find(planner, arrays, options)
+    return executable.run([array for array in arrays if array is not None], out)
 
 
 def _call_on_any_arrays(planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any], out: Any) -> Any:
@@ -85,15 +93,20 @@ def _make_room() -> None:
         count, held = count - 1, held - executable.table.constant_bytes
 
 
-def _find(key: list[Any], planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any]) -> Executable:
+def _pickled(arrays: Sequence[Any], options: dict[str, Any]) -> bytes:
+    """A slower fingerprint, for options such as NumPy's numbers and arrays."""
     try:
-        # Unlike a hash, a pickle tells 1 from 1.0 and True, and 0.0 from -0.0; and it takes lists and arrays.
-        exact_key = (*key, pickle.dumps(options))
+        return pickle.dumps(([None if x is None else (x.dtype.num, x.shape) for x in arrays], options))
     except (pickle.PicklingError, TypeError, AttributeError):
-        return _build(planner, arrays, options)
-    executable = _recent.get(exact_key)
+        return b""
+
+
+def _find(planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any]) -> Executable:
+    fingerprint = _fingerprint(arrays, options) or _pickled(arrays, options)
+    executable = _recent.get((planner, fingerprint))
     if executable is None:
         executable = _build(planner, arrays, options)
-        _make_room()
-        _recent[exact_key] = executable
+        if fingerprint:
+            _make_room()
+            _recent[planner, fingerprint] = executable
     return executable

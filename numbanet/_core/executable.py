@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime.memory import aligned_empty
+from .._runtime.results import recycled_empty
 from .arrays import as_array, check_out, clean
 from .casts import copy
 from .constants import fold_constants
@@ -15,7 +15,7 @@ from .tensors import Role, Tensor
 
 OUT_IS_NEEDED = "out_scale is not 0, so out must be given: its old contents are part of the result"
 
-_WORTH_ALIGNING = 1 << 16  # bytes; aligning a result costs over a microsecond
+_WORTH_RECYCLING = 1 << 16  # bytes
 
 
 def _as_result(tensor: Tensor) -> Tensor:
@@ -36,7 +36,7 @@ class Executable:
         self.results = self.table.forms[len(program.inputs) :]
         self.shape, self.dtype = self.results[0]
         self._is_simple = not (self.returns_tuple or self.reads_out)
-        self._empty: Any = aligned_empty if tensors[0].nbytes >= _WORTH_ALIGNING else np.empty
+        self._empty: Any = recycled_empty if tensors[0].nbytes >= _WORTH_RECYCLING else np.empty
 
     def run(self, inputs: Sequence[Any], out: Any = None) -> Any:
         """Run on anything that can be read as arrays of the planned shapes. `out` takes the first result."""

@@ -1,14 +1,15 @@
 """Lays steps out as the runner's table, and gives each buffer its place in the workspace."""
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from .._runtime import runner
-from .._runtime.launcher import builtin_runner, launch_settings
+from .._runtime.launcher import builtin_runner
 from .._runtime.memory import require_memory, workspace
-from .._runtime.threads import CORES, WORTH_THREADS, usable_threads
+from .._runtime.threads import CORES, WORTH_THREADS, launches_must_not_meet, start_threads
 from .._simd import CACHE_LINE
 from .arrays import canonical
 from .steps import Reference, Step
@@ -72,19 +73,23 @@ class Table:
         self.constant_bytes = sum(array.nbytes for array in self._constants)
         # Work that runs only when a flag is raised is rare, and does not decide this.
         shareable = [step for step in steps if step.tasks > 1 and step.condition == runner.ALWAYS_FLAG]
-        self.threaded = CORES > 1 and sum(step.cycles for step in shareable) >= WORTH_THREADS
-        most_threads = min(CORES, max(step.tasks for step in steps)) if self.threaded else 1
+        is_threaded = shareable and sum(step.cycles for step in shareable) >= WORTH_THREADS and start_threads()
+        most_threads = min(CORES, max(step.tasks for step in steps)) if is_threaded else 1
         fixed_bytes = 8 * len(arrays) + CACHE_LINE + shared_bytes
         self.serial_bytes, self.workspace_bytes = fixed_bytes + thread_bytes, fixed_bytes + most_threads * thread_bytes
         require_memory(self.workspace_bytes, "the workspace")
         words[: runner.HEADER_WORDS] = len(words), len(inputs), len(arrays), flags, shared_bytes, thread_bytes
         self.words = np.array(words, np.int64)
 
-        own_bytes = self.serial_bytes if not self.threaded and self.serial_bytes <= _SMALL_WORKSPACE else 0
-        is_brief = sum(step.cycles for step in steps) < _WORTH_RELEASING
-        self.run = builtin_runner(self.words, self.forms, own_bytes, keeps_gil=is_brief)
-        if not own_bytes:
-            self.run = functools.partial(_run_in_workspace, self.run, most_threads, fixed_bytes, thread_bytes)
+        self._is_brief = sum(step.cycles for step in steps) < _WORTH_RELEASING
+        self.run = self._runner(most_threads, self.workspace_bytes)
+        if is_threaded and launches_must_not_meet():
+            self.run = functools.partial(_run_safely, self.run, self._runner(1, self.serial_bytes))
+
+    def _runner(self, threads: int, size: int) -> Callable[..., int]:
+        own_bytes = size if size <= _SMALL_WORKSPACE else 0
+        run = builtin_runner(self.words, self.forms, own_bytes, self._is_brief, threads)
+        return run if own_bytes else lambda *arrays: run(workspace(size), *arrays)
 
 
 def raise_for_status(status: int, errors: Sequence[str]) -> None:
@@ -94,10 +99,8 @@ def raise_for_status(status: int, errors: Sequence[str]) -> None:
         raise MemoryError("the workspace cannot be allocated")
 
 
-def _run_in_workspace(run: Callable[..., int], most: int, fixed_bytes: int, thread_bytes: int, *arrays: object) -> int:
-    team = usable_threads() if most > 1 else 1
-    threads = min(team, most)
-    return run(launch_settings(threads, team), workspace(fixed_bytes + threads * thread_bytes), *arrays)
+def _run_safely(on_all: Callable[..., int], alone: Callable[..., int], *arrays: object) -> int:
+    return (on_all if threading.active_count() == 1 else alone)(*arrays)
 
 
 def _step_words(step: Step, places: dict[Buffer, tuple[int, int]]) -> list[int]:

@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from .._core.executable import OUT_IS_NEEDED, Executable
-from .._runtime.launcher import c_address
+from .._runtime.cpython import c_address
 from .._runtime.memory import aligned_empty
 from .._runtime.native import entry_of
 from .._runtime.threads import calling_thread_only

@@ -2,18 +2,18 @@
 
 import contextlib
 import os
-import threading
 from collections.abc import Iterator
 from contextvars import ContextVar
 
 import llvmlite.binding as llvm
 import numba
+import numpy as np
 
 # The most threads that a call can get. Work may be split by this number wherever the split changes no sum's order.
 CORES: int = numba.config.NUMBA_NUM_THREADS
 
 # Below this many cycles of work, waking another thread costs more than it saves.
-WORTH_THREADS = 40_000
+WORTH_THREADS = 25_000
 
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC in Linux's process flags
 
@@ -29,9 +29,15 @@ def _forked_before_import() -> bool:
 _forked = _forked_before_import()
 
 
+# The threading layer's launcher and its count of threads, as C functions. While the first is 0, nothing is launched.
+LAYER = np.zeros(2, np.int64)
+PARALLEL_FOR, GET_NUM_THREADS = range(2)
+
+
 def _note_fork() -> None:
+    """GNU OpenMP kills or hangs a forked child that launches."""
     global _forked
-    _forked = True
+    _forked, LAYER[PARALLEL_FOR] = True, 0
 
 
 if hasattr(os, "register_at_fork"):
@@ -43,6 +49,7 @@ _confined = ContextVar("confined", default=False)
 
 @contextlib.contextmanager
 def calling_thread_only() -> Iterator[None]:
+    """What is planned in this block never launches threads."""
     token = _confined.set(True)
     try:
         yield
@@ -50,16 +57,18 @@ def calling_thread_only() -> Iterator[None]:
         _confined.reset(token)
 
 
-def usable_threads() -> int:
-    # GNU OpenMP kills or hangs a forked child that launches, and workqueue aborts if two threads launch at once.
+def start_threads() -> bool:
+    """Start Numba's threading layer, if what is being planned may use it, and say whether it may."""
     if _forked or CORES == 1 or _confined.get():
-        return 1
-    threads = numba.get_num_threads()
-    if numba.threading_layer() == "workqueue" and threading.active_count() > 1:
-        return 1
-    return int(threads)
+        return False
+    numba.get_num_threads()
+    # What `prange` calls. A Numba that has them under other names leaves all work on the calling thread.
+    addresses = [llvm.address_of_symbol(name) for name in ("numba_parallel_for", "get_num_threads")]
+    if all(addresses):
+        LAYER[:] = addresses
+    return all(addresses)
 
 
-def parallel_for_address() -> int:
-    """The threading layer's launcher, which `prange` also calls; 0 if this Numba has none under that name."""
-    return llvm.address_of_symbol("numba_parallel_for") or 0
+def launches_must_not_meet() -> bool:
+    """Whether the layer, once started, aborts the process if two threads launch at once."""
+    return bool(numba.threading_layer() == "workqueue")
