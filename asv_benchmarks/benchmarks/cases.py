@@ -59,6 +59,8 @@ def _arguments(problem: Problem, data_format: str | None) -> tuple[list, dict[st
         options["filter_format"] = filter_format
     if options.pop("indices", False):
         options["indices"] = nn.pool(arrays[0], return_indices=True, **options)[1]
+    if options.pop("y", False):
+        options["y"] = nn.activation(arrays[0], **options)
     result_layout = filter_format if operation == "conv_backward_filter" else layout
     return [arrays] if operation in ("concat", "eltwise") else arrays, options, result_layout
 

@@ -151,7 +151,7 @@ ACTIVATIONS = {
 }
 
 
-def activation_backward(x, dy, kind):
+def activation_backward(x, dy, kind, y=False):
     if kind == "relu":
         return dy * (x > 0)
     step = 1e-5

@@ -135,6 +135,7 @@ REMAINING = [
     *(f"{operation} {_MAP}" for operation in ("leaky_relu", "exp", "log")),
     *(f"activation {_MAP} kind={kind}" for kind in ("elu", "softplus", "hardswish", "glu")),
     *(f"activation_backward {_MAP} kind={kind}" for kind in ("relu", "sigmoid", "tanh", "gelu", "silu")),
+    *(f"activation_backward {_MAP} kind={kind} y=True" for kind in ("sigmoid", "tanh")),
     "cross_entropy 256x1000",
     "cross_entropy_backward 256x1000",
     f"add {_MAP} {_MAP}",

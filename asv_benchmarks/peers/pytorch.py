@@ -88,7 +88,7 @@ def _batch_norm_training(x, scale, bias):
 
 
 def _backward(problem: Problem, tensors: list[torch.Tensor], options: dict[str, Any], layout: str) -> Run:
-    """PyTorch keeps whatever its forward pass saves, even where numbanet is given less."""
+    """Where PyTorch's kernel needs a forward result that numbanet is not given, it has to compute that too."""
 
     def forward_operand(index: int) -> torch.Tensor:
         return _tensor(normal(problem.shapes[index], index, problem.dtype), layout)
@@ -103,6 +103,14 @@ def _backward(problem: Problem, tensors: list[torch.Tensor], options: dict[str, 
         case "softmax_backward", [y, dy]:
             kernel = torch._log_softmax_backward_data if "algorithm" in options else torch._softmax_backward_data
             return partial(kernel, dy, y, 1 if "mode" in options else -1, y.dtype)
+        case "activation_backward", [x, dy] if options["kind"] in ("sigmoid", "tanh") and "y" not in options:
+            function, kernel = _ACTIVATIONS[options["kind"]], getattr(aten, f"{options['kind']}_backward").default
+            return lambda: kernel(dy, function(x))
+        case "pool_backward", [x, dy] if not options.keys() & {"indices", "mode"}:
+            window = [[options.get(name, options["kernel"])] * 2 for name in ("kernel", "stride")]
+            window += [options.get("padding", 0)] * 2, [1, 1], False
+            find, route = aten.max_pool2d_with_indices.default, aten.max_pool2d_with_indices_backward.default
+            return lambda: route(dy, x, *window, find(x, *window)[1])
         case "batch_norm_backward", [x, dy, scale, mean, var]:
             saved = None, None, mean, (var + 1e-5).rsqrt()
             return partial(aten.native_batch_norm_backward.default, dy, x, scale, *saved, True, 1e-5, [True] * 3)

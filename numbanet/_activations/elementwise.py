@@ -1,6 +1,8 @@
 """Applies a formula, or its gradient, to every element."""
 
+import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from .._core.casts import CHUNK, as_float, cast
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div
 from .._runtime.jit import In, Out, kernel
-from .._simd import Pointer, Vector, isnan, lanes, traced, where
+from .._simd import Pointer, Vector, address_of, isnan, lanes, minimum, result_of, traced, where
 from .._simd.runs import stream
 from .formulas import Formula
 from .kinds import Elementwise
@@ -21,28 +23,34 @@ def gradient(formula: Formula, x: Vector, dy: Vector, alpha: Any, beta: Any) -> 
     return where(isnan(x), x, formula.gradient(x, dy, alpha, beta))
 
 
+def _chunk(task: Any, size: Any, result: Pointer, *inputs: Pointer) -> Iterator[tuple[Any, ...]]:
+    """Yields each vector of a task's inputs, after a function that stores their result."""
+    start, is_in_place = task * CHUNK, address_of(result) == address_of(inputs[0])
+    result = result_of(result + start, where(is_in_place, 0, size))
+    for at in stream(minimum(size - start, CHUNK), result):
+        yield functools.partial(at.store, result), *[at.load(array + start) for array in inputs]
+
+
 @traced
-def activate_span(x: Pointer, y: Pointer, count: int, formula: Formula, alpha: Any, beta: Any) -> None:
-    for at in stream(count, x):
-        at.store(y, formula.value(at.load(x), alpha, beta))
+def _activate(task: int, x: Pointer, y: Pointer, size: int, formula: Formula, alpha: Any, beta: Any) -> None:
+    for put, values in _chunk(task, size, y, x):
+        put(formula.value(values, alpha, beta))
 
 
 @kernel
 def activate_chunk(task: int, x: In, y: Out, size: int, formula: Formula, alpha: Any, beta: Any) -> None:
-    start = task * CHUNK
-    activate_span(x + start, y + start, min(CHUNK, size - start), formula, alpha, beta)
+    _activate(task, x, y, size, formula, alpha, beta)
 
 
 @traced
-def _gradient_span(x: Pointer, dy: Pointer, dx: Pointer, count: int, formula: Formula, alpha: Any, beta: Any) -> None:
-    for at in stream(count, x):
-        at.store(dx, gradient(formula, at.load(x), at.load(dy), alpha, beta))
+def _differentiate(task: int, arrays: Any, size: int, formula: Formula, alpha: Any, beta: Any) -> None:
+    for put, x, dy in _chunk(task, size, *arrays):
+        put(gradient(formula, x, dy, alpha, beta))
 
 
 @kernel
 def gradient_chunk(task: int, x: In, dy: In, dx: Out, size: int, formula: Formula, alpha: Any, beta: Any) -> None:
-    start = task * CHUNK
-    _gradient_span(x + start, dy + start, dx + start, min(CHUNK, size - start), formula, alpha, beta)
+    _differentiate(task, (dx, x, dy), size, formula, alpha, beta)
 
 
 def _integer_bounds(low: float, high: float, dtype: np.dtype) -> tuple[Any, Any]:

@@ -18,6 +18,7 @@ class Formula:
     value: Callable[..., Vector]  # of x, alpha, beta
     gradient: Callable[..., Vector] | None  # of x, dy, alpha, beta
     cycles: float  # for one vector, roughly
+    of_result: "Formula | None" = None  # a cheaper gradient, which takes the result in place of x
 
 
 def _damped(factor: Vector, x: Vector) -> Vector:
@@ -97,12 +98,20 @@ def sigmoid_gradient(x: Vector, dy: Vector, *_: Any) -> Vector:
     return fma(-smaller, smaller, smaller) * dy
 
 
+def sigmoid_gradient_of_result(y: Vector, dy: Vector, *_: Any) -> Vector:
+    return fma(-y, y, y) * dy
+
+
 def tanh(x: Vector, *_: Any) -> Vector:
     return elementary.tanh(x)
 
 
 def tanh_gradient(x: Vector, dy: Vector, *_: Any) -> Vector:
     return 4 * sigmoid_gradient(x + x, dy)
+
+
+def tanh_gradient_of_result(y: Vector, dy: Vector, *_: Any) -> Vector:
+    return fma(-y, y, 1) * dy
 
 
 def softsign(x: Vector, *_: Any) -> Vector:
@@ -195,8 +204,8 @@ THRESHOLD = Formula(threshold, threshold_gradient, 2)
 ELU = Formula(elu, elu_gradient, 8)
 SIGN = Formula(sign, sign_gradient, 2)
 ABSOLUTE = Formula(absolute, absolute_gradient, 2)
-SIGMOID = Formula(sigmoid, sigmoid_gradient, 8)
-TANH = Formula(tanh, tanh_gradient, 8)
+SIGMOID = Formula(sigmoid, sigmoid_gradient, 8, Formula(sigmoid, sigmoid_gradient_of_result, 2))
+TANH = Formula(tanh, tanh_gradient, 8, Formula(tanh, tanh_gradient_of_result, 2))
 SOFTSIGN = Formula(softsign, softsign_gradient, 4)
 SOFTPLUS = Formula(softplus, softplus_gradient, 14)
 HARD_SIGMOID = Formula(hard_sigmoid, hard_sigmoid_gradient, 3)

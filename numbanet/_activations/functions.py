@@ -57,21 +57,26 @@ def plan_activation(
 
 
 def plan_activation_backward(
-    program: Program, x: Tensor, dy: Tensor, *, kind: Any, alpha: Any, beta: Any, axis: Any, gate: Any
+    program: Program, x: Tensor, dy: Tensor, y: Tensor | None, *, kind: Any, alpha: Any, beta: Any, axis: Any, gate: Any
 ) -> Tensor:
     kind, recipe = _read_options(kind, alpha, beta, axis, gate)
     kernel = lookup("activation_backward", kind).kernel
     program.describe("activation_backward", kind)
     x, dtype = as_float("x", x)
+    halves, shape = read_halves(x.shape, axis, gate) if isinstance(recipe, Gated) else (None, x.shape)
+    dy = read_upstream(dy, shape, x.dtype)
+    if y is not None and y.shape != shape:
+        raise ValueError(f"y has shape {y.shape}, but the activation's result has shape {shape}")
     if isinstance(recipe, Gated):
-        halves, shape = read_halves(x.shape, axis, gate)
-        dy = read_upstream(dy, shape, x.dtype)
         return cast(add_gated_step(kernel, recipe, halves, x, dy, program.tensor(x.shape, x.dtype)), dtype)
-    dy = read_upstream(dy, x.shape, x.dtype)
     if isinstance(recipe, Elementwise):
+        if y is not None and recipe.formula.of_result:
+            x, recipe = cast(y, x.dtype, "y"), recipe._replace(formula=recipe.formula.of_result)
         return cast(add_step(kernel, recipe, x, dy, program.tensor(x.shape, x.dtype)), dtype)
     lines = read_lines("x", x.shape, axis)
-    y = add_softmax_step("softmax", recipe.algorithm, lines, x, scale=recipe.scale)
+    if y is None:
+        y = add_softmax_step("softmax", recipe.algorithm, lines, x, scale=recipe.scale)
+    y = cast(y, x.dtype, "y")
     return cast(add_softmax_step("softmax_backward", recipe.algorithm, lines, y, dy, scale=recipe.scale), dtype)
 
 
@@ -108,11 +113,15 @@ def activation_backward(
     beta: float | None = None,
     axis: int = -1,
     gate: str = "second",
+    y: Any = None,
     out: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The gradient of `activation` with these options, from its input `x` and the gradient `dy` of its result."""
+    """The gradient of `activation` with these options, from its input `x` and the gradient `dy` of its result.
+
+    Given that result as `y`, sigmoid, tanh and the softmax kinds do not compute it again. Other kinds need only `x`.
+    """
     options = {"kind": kind, "alpha": alpha, "beta": beta, "axis": axis, "gate": gate}
-    return call(plan_activation_backward, (x, dy), options, out)
+    return call(plan_activation_backward, (x, dy, y), options, out)
 
 
 def relu(x: Any, *, out: np.ndarray | None = None) -> np.ndarray:

@@ -18,6 +18,7 @@ from .._separable import Taps, apply_taps, mix_axes
 from .._simd import (
     Pointer,
     Variable,
+    address_of,
     any_lane,
     convert,
     either,
@@ -27,6 +28,7 @@ from .._simd import (
     loop,
     maximum,
     minimum,
+    pointer_at,
     prefetch,
     spans,
     traced,
@@ -68,19 +70,24 @@ def _add_each(
     """Add each gradient to its cell, and meanwhile fetch the part of `dx` that will be cleared next."""
     whole = count - count % _UNROLL
 
-    def add(output: Any) -> None:
-        dx[indices[output] if channels is None else indices[output] * channels + output] += dy[output]
+    def add(first: Any, number: int) -> None:
+        if channels is None:
+            cells = [dx + indices[first + i] for i in range(number)]
+        else:  # by the address, which LLVM then leaves to the store's addressing mode
+            lane, pitch = address_of(dx + first), channels * dx.dtype.itemsize
+            cells = [pointer_at(lane + indices[first + i] * pitch, dx.dtype) + i for i in range(number)]
+        for i, cell in enumerate(cells):  # after all the indices, or each could have to wait for the last store
+            cell[0] += dy[first + i]
 
     for first in loop(0, whole, _UNROLL):
-        for number in range(_UNROLL):
-            add(first + number)
+        add(first, _UNROLL)
         fetch_ahead(indices + first, _UNROLL)
         fetch_ahead(dy + first, _UNROLL)
         for _ in range(2):
             prefetch(upcoming.value, 1)
             upcoming.value += pace
     for output in loop(whole, count):
-        add(output)
+        add(output, 1)
 
 
 def _route_plane(dy: Pointer, indices: Pointer, dx: Pointer, part: Any, r: Routes) -> None:

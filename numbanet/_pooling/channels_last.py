@@ -47,7 +47,7 @@ def _fold_window(
 @traced
 def _pool_tile(task: Any, x: Pointer, y: Cells, rows: Rows, columns: Columns, v: Variant) -> None:
     (top, bottom, left, right), channels = rows.of_task(task), columns.channels
-    bands = Bands(rows, top)
+    bands, y = Bands(rows, top), y.as_result(rows.number * rows.outputs * channels)
     for row in loop(top, bottom):
         clipped = bands.next()
         for column in loop(left, right):

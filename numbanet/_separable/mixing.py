@@ -4,6 +4,7 @@ The array is [planes, rows, columns, run]. Rows, and columns with a long run, ar
 weight. With a short run each lane has a cell and a weight of its own, and the cells are picked by a permutation.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from .._simd import (
     Pointer,
     Variable,
     Vector,
+    cases,
     convert,
     fma,
     gather,
@@ -22,6 +24,7 @@ from .._simd import (
     maximum,
     minimum,
     permute_lanes,
+    result_of,
     store,
     traced,
     when,
@@ -29,6 +32,8 @@ from .._simd import (
 )
 from .._simd.runs import cover, fetch_ahead, filled, specialised, times
 from .taps import Taps
+
+FEW_TAPS = 2
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,7 @@ class Variant:
     reach: int = 0
     is_short: bool = False  # a whole row is less than a vector
     group: int = 1
+    at_once: bool = False  # both axes have few taps and the run is long, so there is no half-way result
 
 
 class LaneTaps(NamedTuple):
@@ -93,25 +99,56 @@ class _Lines(NamedTuple):
         return self._replace(origin=self.origin + elements)
 
 
+Term = tuple[Any, Any]  # a position or a pointer, and its weight
+
+
+def _term(taps: Taps, output: Any, tap: Any) -> Term:
+    weight = None if taps.weights is None else taps.weights[taps.weight_first[output] + tap * taps.step]
+    return taps.first[output] + tap * taps.step, weight
+
+
+def _weighted_sum(terms: Iterable[Term], i: Any, like: Pointer, width: int) -> Vector:
+    total = Variable(filled(0, like, width))
+    for cells, weight in terms:
+        values = load(cells + i, width=width)
+        total.value = values if weight is None else fma(values, weight, total.value)
+    return total.value
+
+
 def _mix(taps: Taps, output: Any, source: _Lines, target: _Lines, length: Any, width: int, likely: Any) -> None:
     """One output's weighted sum of lines."""
-    first, results = taps.first[output], target.at(output)
 
-    def term(tap: Any) -> tuple[Pointer, Any]:
-        weight = None if taps.weights is None else taps.weights[taps.weight_first[output] + tap * taps.step]
-        return source.at(first + tap * taps.step), weight
+    def term(tap: Any) -> Term:
+        line, weight = _term(taps, output, tap)
+        return source.at(line), weight
 
+    results = target.at(output)
     for count in [1] if taps.weights is None else specialised(taps.count[output], likely):
         terms = list(map(term, range(count))) if isinstance(count, int) else None  # read once for the whole line
         for i in cover(length, width):
-            total = Variable(filled(0, results, width))
-            for cells, weight in map(term, loop(count)) if terms is None else terms:
-                values = load(cells + i, width=width)
-                total.value = values if weight is None else fma(values, weight, total.value)
-            store(results + i, total.value)
+            store(results + i, _weighted_sum(map(term, loop(count)) if terms is None else terms, i, results, width))
             target.fetch_ahead(results + i, width)
             for cells, _ in (terms or [])[-2:]:  # the other lines were read for the previous output
                 source.fetch_ahead(cells + i, width)
+
+
+def _few_terms(taps: Taps, output: Any) -> Iterator[list[Term]]:
+    for count in [1] if taps.weights is None else cases(taps.count[output], range(FEW_TAPS + 1)):
+        yield [_term(taps, output, tap) for tap in range(count)]
+
+
+def _mix_at_once(rows: Taps, line: Any, columns: Taps, span: Any, x: _Lines, y: _Lines, run: Any, width: int) -> None:
+    """A line of pixels straight from the cells around each, so that the stores never pause."""
+    for down in _few_terms(rows, line):
+        for column in loop(*span):
+            results = y.at(line) + column * run
+            for across in _few_terms(columns, column):
+                terms = [(x.at(i) + j * run, None if a is None else a * b) for i, a in down for j, b in across]
+                for i in cover(run, width):
+                    store(results + i, _weighted_sum(terms, i, results, width))
+                    y.fetch_ahead(results + i, width)
+                    for cells, _ in terms[-1:]:
+                        x.fetch_ahead(cells + i, width)
 
 
 def _pick(cells: Pointer, picks: Vector, row_length: Any, v: Variant) -> Vector:
@@ -176,8 +213,14 @@ def _mix_tile(task: Any, x: Pointer, y: Pointer, scratch: Any, rows: Any, column
     first_plane = task // (t.tile_count * t.band_count) * t.planes_per_task
     top, bottom, x_top, x_bottom = (t.bands[4 * band + i] for i in range(4))
     y_span, x_span = ((t.tiles[4 * tile + i] * t.run, t.tiles[4 * tile + i + 1] * t.run) for i in (0, 2))
+    y = result_of(y, t.planes * t.y_plane)
     for plane in loop(first_plane, minimum(first_plane + t.planes_per_task, t.planes)):
         source, target = _Lines(x + plane * t.x_plane, t.x_pitch), _Lines(y + plane * t.y_plane, t.y_pitch)
+        if v.at_once:
+            for line in loop(top, bottom):
+                span = t.tiles[4 * tile], t.tiles[4 * tile + 1]
+                _mix_at_once(rows, line, columns, span, source, target, t.run, v.column_width)
+            continue
         if v.columns_first:
             half_way, done = _Lines(scratch - y_span[0], t.scratch_pitch, t.ring), Variable(x_top)
             for line in loop(top, bottom):

@@ -12,7 +12,7 @@ from .._core.tensors import Tensor
 from .._core.windows import ceil_div, round_up
 from .._simd import lanes
 from .._simd.runs import run_width
-from .mixing import LaneTaps, Tiling, Variant
+from .mixing import FEW_TAPS, LaneTaps, Tiling, Variant
 from .taps import Taps
 
 _TILE_ELEMENTS, _TASK_ELEMENTS = 16384, 65536
@@ -130,7 +130,9 @@ def _plan_pass(kernel: Any, x: Tensor, planes: int, rows: Taps | None, columns: 
     variant = Variant(y_lines > x_lines, 0, width, (), column_taps, **by_lane)
 
     scratch, pitch, ring = None, 0, 0
-    if rows:
+    if rows and isinstance(table, Taps) and max(rows.count.max(), columns.count.max()) <= FEW_TAPS:
+        variant = Variant(False, 0, width, (), (), at_once=True)
+    elif rows:
         spans = np.diff(tiles[:, :2] if variant.columns_first else tiles[:, 2:]) * run
         lines = variant.group + (_live_lines(rows, bands) - 1 if variant.columns_first else variant.group)
         pitch, ring = round_up(int(spans.max()), 16) | 16, (1 << (lines - 1).bit_length()) - 1

@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from .arithmetic import lanes, maximum, minimum, splat
+from .arithmetic import lanes, maximum, minimum, splat, where
 from .control import either
 from .numba_types import stack_slot, traced
 from .shuffles import vector_of
-from .target import CACHE_LINE
+from .target import CACHE_LINE, TARGET
 from .values import BOOL, INT64, Pointer, Value, Vector, as_value, builder, call_intrinsic, llvm_type
 
 _I32 = ir.IntType(32)
+_BEYOND_CACHE_BYTES = 8 << 20
 
 
 def leading_lanes(live: Any, width: int) -> Vector:
@@ -36,6 +37,24 @@ def load(pointer: Pointer, live: Any = None, fill: Any = 0, width: int | None = 
     return rest.holding(call_intrinsic(f"llvm.masked.load.{rest.suffix}.p0", rest.llvm.type, *operands))
 
 
+def result_of(pointer: Pointer, elements: Any) -> Pointer:
+    """Marks a result that is written once, in order. If it is too large to stay in the cache, stores go past that.
+
+    They then need not read each line before they fill it, which halves a store's traffic.
+    """
+    return Pointer(pointer.llvm, pointer.dtype, as_value(elements) >= _BEYOND_CACHE_BYTES // pointer.dtype.itemsize)
+
+
+def _store_whole(pointer: Pointer, value: Vector) -> None:
+    address, is_past_cache = _as_vector_address(pointer, value.lanes), False
+    if pointer.skips_cache is not None and value.lanes >= lanes(pointer):
+        is_past_cache = address_of(pointer) & where(pointer.skips_cache, TARGET.vector_bytes - 1, -1) == 0
+    for past_cache in either(is_past_cache):
+        written = builder().store(value.llvm, address, TARGET.vector_bytes if past_cache else pointer.dtype.itemsize)
+        if past_cache:
+            written.set_metadata("nontemporal", builder().module.add_metadata([_I32(1)]))
+
+
 @traced
 def store(pointer: Pointer, value: Any, live: Any = None) -> None:
     """Write a vector, converted to the pointer's dtype; a scalar fills a register's worth."""
@@ -43,7 +62,7 @@ def store(pointer: Pointer, value: Any, live: Any = None) -> None:
     address, size = _as_vector_address(pointer, value.lanes), pointer.dtype.itemsize
     for whole in either(live is None or live >= value.lanes):  # a masked store is ten times slower on AMD
         if whole:
-            builder().store(value.llvm, address, align=size)
+            _store_whole(pointer, value)
         else:
             operands = value.llvm, address, _I32(size), leading_lanes(live, value.lanes).llvm
             call_intrinsic(f"llvm.masked.store.{value.suffix}.p0", ir.VoidType(), *operands)
@@ -70,7 +89,9 @@ def gather(pointer: Pointer, offsets: Vector, live: Any = None) -> Vector:
 def prefetch(pointer: Pointer, level: int = 2) -> None:
     """Start fetching a cache line into L1 or L2. Any address is allowed."""
     address = builder().bitcast(pointer.llvm, ir.IntType(8).as_pointer())
-    call_intrinsic("llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(4 - level), _I32(1))
+    for is_wanted in either(pointer.skips_cache is None or ~pointer.skips_cache):
+        if is_wanted:
+            call_intrinsic("llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(4 - level), _I32(1))
 
 
 def local_array(dtype: Any, count: int) -> Pointer:

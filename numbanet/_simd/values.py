@@ -128,11 +128,11 @@ class Value:
 class Pointer:
     """The address of elements of one dtype. `p + n` moves by elements; `p[n]` reads or writes one."""
 
-    def __init__(self, llvm: ir.Value, dtype: np.dtype) -> None:
-        self.llvm, self.dtype = llvm, dtype
+    def __init__(self, llvm: ir.Value, dtype: np.dtype, skips_cache: Value | None = None) -> None:
+        self.llvm, self.dtype, self.skips_cache = llvm, dtype, skips_cache
 
     def holding(self, llvm: ir.Value) -> Pointer:
-        return Pointer(llvm, self.dtype)
+        return Pointer(llvm, self.dtype, self.skips_cache)
 
     def __add__(self, elements: Any) -> Pointer:
         return self.holding(builder().gep(self.llvm, [as_value(elements, INT64).llvm]))

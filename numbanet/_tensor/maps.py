@@ -8,8 +8,8 @@ import numpy as np
 from .._core.casts import CHUNK
 from .._core.tensors import Tensor
 from .._runtime.jit import In, Out, kernel
-from .._simd import Pointer, Variable, Vector, either, gather, lanes, loop, store, traced, vector_of
-from .._simd.runs import cover
+from .._simd import Pointer, Variable, Vector, either, gather, lanes, loop, result_of, store, traced, vector_of, where
+from .._simd.runs import REGISTERS_AT_ONCE, cover
 from .walks import (
     Loop,
     Walk,
@@ -25,6 +25,8 @@ from .walks import (
 )
 
 Formula = Callable[..., Any]
+
+_LONG_ROW = 256  # shorter rows of a result may lie apart, and leave many cache lines half written
 
 
 def same(x: Any, *unused: Any) -> Any:
@@ -43,10 +45,11 @@ def _read(x: Pointer, stride: Any, width: int, strided: bool) -> Vector:
 
 @traced
 def _map_blocks(task: Any, inputs: tuple[Pointer, ...], y: Pointer, walk: Walk, formula: Formula, access: str) -> None:
-    strided = access == "strided"
+    strided, (planes, rows, columns) = access == "strided", walk.grid[:3]
+    cells = where(columns >= _LONG_ROW, planes * rows * columns, 0)
     for block in blocks(walk.grid, task):
-        starts = corners(walk, block, (*inputs, y))
-        for width in fitting_width(block.columns, min(lanes(y), 8) if strided else lanes(y)):
+        starts = corners(walk, block, (*inputs, result_of(y, cells)))
+        for width in fitting_width(block.columns, min(lanes(y), 8) if strided else REGISTERS_AT_ONCE * lanes(y)):
             for row in loop(block.rows):
                 *sources, target = (start + row * stride for start, stride in zip(starts, walk.row_strides))
                 for i in cover(block.columns, width):

@@ -23,6 +23,7 @@ from .._simd import (
     traced,
     where,
 )
+from .._simd.runs import fetch_ahead
 from .maps import Formula
 from .walks import Grid, blocks, fitted_cover, repeat, take
 
@@ -84,6 +85,7 @@ def _row_total(x: Pointer, shift: Any, count: Any, extent: Extent, fold: Fold) -
     width = _width(x, extent)
     total, whole = Variable(_identities(extent, width)), count - count % (_UNROLL * width)
     for i in loop(0, whole, _UNROLL * width):
+        fetch_ahead(x + i, _UNROLL * width)
         values = [take(x + (i + k * width), width) for k in range(_UNROLL)]
         total.value = fold.combine(total.value, _total(values, shift, extent, fold))
     for i, live in spans(count - whole, width):
