@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._simd import CACHE_LINE
 from .launcher import Form
 
 _KEPT_BLOCKS, _KEPT_BYTES = 16, 256 << 20
+# A load waits for a recent store to the same place in another page, so a result must not start just after its input.
+_PAGE = 4096
 
 
 class _Block(NamedTuple):
@@ -46,11 +47,11 @@ def _unused_memory(size: int) -> np.ndarray | None:
 def _new_block(form: Form) -> _Block:
     global _blocks
     shape, dtype = form
-    size = math.prod(shape) * dtype.itemsize + CACHE_LINE
+    size = math.prod(shape) * dtype.itemsize + _PAGE
     memory = _unused_memory(size)
     if memory is None:
         memory = np.empty(size, np.uint8)
-    block = _Block(memory, form, np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE))
+    block = _Block(memory, form, np.ndarray(shape, dtype, memory, -memory.ctypes.data % _PAGE))
     if size <= _KEPT_BYTES:
         kept = [block, *[other for other in _blocks if other.memory is not memory]][:_KEPT_BLOCKS]
         while sum(len(each.memory) for each in kept) > _KEPT_BYTES:
@@ -60,7 +61,7 @@ def _new_block(form: Form) -> _Block:
 
 
 def recycled_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """`np.empty` on a cache-line boundary."""
+    """`np.empty` at the start of a page."""
     wanted = shape, dtype
     # A thread refers to the memory before it counts, so two threads cannot both find it unused.
     for memory, form, array in _blocks:

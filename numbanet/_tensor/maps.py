@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from .._core.casts import CHUNK
+from .._core.steps import Static
 from .._core.tensors import Tensor
 from .._runtime.jit import In, Out, kernel
-from .._simd import Pointer, Variable, Vector, either, gather, lanes, loop, result_of, store, traced, vector_of, where
+from .._simd import Pointer, Vector, gather, lanes, loop, result_of, store, traced, vector_of, where
 from .._simd.runs import REGISTERS_AT_ONCE, cover
 from .walks import (
     Loop,
@@ -33,35 +34,30 @@ def same(x: Any, *unused: Any) -> Any:
     return x
 
 
-def _read(x: Pointer, stride: Any, width: int, strided: bool) -> Vector:
-    if strided:
-        return gather(x, vector_of(range(width), np.int64) * stride)
-    value = Variable(repeat(x, width))
-    for contiguous in either(stride == 1):
-        if contiguous:
-            value.value = take(x, width)
-    return value.value
+def _read(x: Pointer, i: Any, stride: Any, width: int, access: str) -> Vector:
+    if access == "strided":
+        return gather(x + i * stride, vector_of(range(width), np.int64) * stride)
+    return take(x + i, width) if access == "dense" else repeat(x, width)
 
 
 @traced
-def _map_blocks(task: Any, inputs: tuple[Pointer, ...], y: Pointer, walk: Walk, formula: Formula, access: str) -> None:
-    strided, (planes, rows, columns) = access == "strided", walk.grid[:3]
-    cells = where(columns >= _LONG_ROW, planes * rows * columns, 0)
+def _map_blocks(task: Any, inputs: tuple[Pointer, ...], y: Pointer, walk: Walk, formula: Formula, ways: Static) -> None:
+    planes, rows, columns = walk.grid[:3]
+    y = result_of(y, where(columns >= _LONG_ROW, planes * rows * columns, 0))
+    widest = min(lanes(y), 8) if "strided" in ways.value else REGISTERS_AT_ONCE * lanes(y)
     for block in blocks(walk.grid, task):
-        starts = corners(walk, block, (*inputs, result_of(y, cells)))
-        for width in fitting_width(block.columns, min(lanes(y), 8) if strided else REGISTERS_AT_ONCE * lanes(y)):
+        starts = corners(walk, block, (*inputs, y))
+        for width in fitting_width(block.columns, widest):
             for row in loop(block.rows):
                 *sources, target = (start + row * stride for start, stride in zip(starts, walk.row_strides))
                 for i in cover(block.columns, width):
-                    values = [
-                        _read(x + i * step, step, width, strided) for x, step in zip(sources, walk.column_strides)
-                    ]
-                    store(target + i, formula(*values))
+                    reads = zip(sources, walk.column_strides, ways.value)
+                    store(target + i, formula(*[_read(x, i, step, width, access) for x, step, access in reads]))
 
 
 @kernel
-def map_cells(task: int, inputs: tuple[In, ...], y: Out, walk: Walk, formula: Formula, access: str) -> None:
-    _map_blocks(task, inputs, y, walk, formula, access)
+def map_cells(task: int, inputs: tuple[In, ...], y: Out, walk: Walk, formula: Formula, ways: Static) -> None:
+    _map_blocks(task, inputs, y, walk, formula, ways)
 
 
 def map_loops(
@@ -71,12 +67,12 @@ def map_loops(
     loops = merged(loops)
     if not loops or loops[-1].strides[-1] != 1:
         loops.append(Loop(1, (1,) * (len(inputs) + 1)))
-    access = "dense" if set(loops[-1].strides) <= {0, 1} else "strided"
+    ways = tuple({0: "repeated", 1: "dense"}.get(stride, "strided") for stride in loops[-1].strides[:-1])
     walk = plan_walk(y.program, loops, CHUNK * 4 // min(y.dtype.itemsize, 4))
     rows = walk.grid.planes * walk.grid.rows
-    cell_cycles = 1 if access == "strided" else y.dtype.itemsize * (len(inputs) + 1) / 64
+    cell_cycles = 1 if "strided" in ways else y.dtype.itemsize * (len(inputs) + 1) / 64
     cycles = rows * (4 + walk.grid.columns * cell_cycles)
-    y.program.step(by, walk.grid.tasks, tuple(inputs), y, walk, formula, access, cycles=cycles)
+    y.program.step(by, walk.grid.tasks, tuple(inputs), y, walk, formula, Static(ways), cycles=cycles)
 
 
 def broadcast_shape(inputs: Sequence[Tensor]) -> tuple[int, ...]:
