@@ -14,6 +14,7 @@ from .._simd import (
     lane_numbers,
     lanes,
     load,
+    load_transposed,
     local_array,
     loop,
     minimum,
@@ -66,17 +67,16 @@ def _copy_transposing(source: Matrix, rows: Any, columns: Any, target: Pointer, 
     for row, live in spans(rows, width):
         for index in loop(blocks):  # backwards, since the last block may run over into the next row
             column = (blocks - 1 - index) * width
-            start, lines = (
-                source.data + row + column * source.column_step,
-                [Variable(splat(0, target)) for _ in range(width)],
-            )
-            for is_whole in either(columns - column >= width):
+            starts = [source.data + row + (column + lane) * source.column_step for lane in range(width)]
+            for is_whole in either(live is None and columns - column >= width):
+                lines = [] if is_whole else [Variable(splat(0, target)) for _ in starts]
                 for lane, line in enumerate(lines):
-                    with when(True if is_whole else columns - column > lane):
-                        line.value = load(start + lane * source.column_step, live)
-            for lane, vector in enumerate(transpose([line.value for line in lines])):
-                with when(True if live is None else live > lane):
-                    store(target + (row + lane) * pitch + column, vector)
+                    with when(columns - column > lane):
+                        line.value = load(starts[lane], live)
+                vectors = load_transposed(starts) if is_whole else transpose([line.value for line in lines])
+                for lane, vector in enumerate(vectors):
+                    with when(True if live is None else live > lane):
+                        store(target + (row + lane) * pitch + column, vector)
 
 
 @traced

@@ -151,7 +151,7 @@ def plan_channels_first(kernel: Any, x: Tensor, y: Cells, pooling: Pooling, inde
     program, width, average = x.program, pooling.axes[-1], pooling.fold is Fold.SUM
     stride = width.stride if width.outputs > 1 else 1
     longest = max(_LINE_CELLS, width.span) // stride + 64
-    rows, tasks = plan_rows(program, pooling, longest, x.dtype if average else None)
+    rows, tasks = plan_rows(x, pooling, longest)
     edges = np.arange(rows.segments + 1) * width.outputs // rows.segments
     starts, ends = edges[:-1] * stride - width.before, (edges[1:] - 1) * stride - width.before + width.span
     pitch = round_up(int((ends - starts).max()) + _SHUFFLED_STRIDES, 16)

@@ -44,10 +44,9 @@ def _fold_window(
     return fold_cells(v.fold, cells, corner, None if isinstance(count, int) else identity)
 
 
-@traced
-def _pool_tile(task: Any, x: Pointer, y: Cells, rows: Rows, columns: Columns, v: Variant) -> None:
-    (top, bottom, left, right), channels = rows.of_task(task), columns.channels
-    bands, y = Bands(rows, top), y.as_result(rows.number * rows.outputs * channels)
+def pool_tile(tile: Any, x: Pointer, y: Cells, rows: Rows, columns: Columns, v: Variant) -> None:
+    (top, bottom, left, right), channels = tile, columns.channels
+    bands = Bands(rows, top)
     for row in loop(top, bottom):
         clipped = bands.next()
         for column in loop(left, right):
@@ -64,22 +63,27 @@ def _pool_tile(task: Any, x: Pointer, y: Cells, rows: Rows, columns: Columns, v:
                     y.write((row * rows.outputs + column) * channels + channel, values, window.indices)
 
 
+@traced
+def _pool_task(task: Any, x: Pointer, y: Cells, rows: Rows, columns: Columns, v: Variant) -> None:
+    pool_tile(rows.of_task(task), x, y.as_result(rows.number * rows.outputs * columns.channels), rows, columns, v)
+
+
 @kernel
 def pool_channels_last(task: int, x: In, y: Written[Cells], rows: Rows, columns: Columns, variant: Variant) -> None:
-    _pool_tile(task, x, y, rows, columns, variant)
+    _pool_task(task, x, y, rows, columns, variant)
+
+
+def plan_windows(x: Tensor, pooling: Pooling, channels: int, index_dtype: np.dtype | None) -> tuple[Columns, Variant]:
+    program, windows = x.program, pooling.windows[-1]
+    divisors = program.constant(windows.divisor, x.dtype) if pooling.fold is Fold.SUM else None
+    first, cells = program.constant(windows.first), program.constant(windows.cells)
+    width = run_width(channels, x.dtype, 4 if index_dtype is None else 2)
+    variant = Variant(pooling.fold, width, index_dtype, unrolled_window(pooling))
+    return Columns(first, cells, divisors, pooling.axes[-1].dilation, channels), variant
 
 
 def plan_channels_last(kernel: Any, x: Tensor, y: Cells, pooling: Pooling, index_dtype: np.dtype | None) -> None:
-    program, windows, average = x.program, pooling.windows[-1], pooling.fold is Fold.SUM
-    rows, tasks = plan_rows(program, pooling, _SEGMENT_CELLS // pooling.layout.run + 1, x.dtype if average else None)
-    columns = Columns(
-        program.constant(windows.first),
-        program.constant(windows.cells),
-        program.constant(windows.divisor, x.dtype) if average else None,
-        pooling.axes[-1].dilation,
-        pooling.layout.run,
-    )
-    width = run_width(pooling.layout.run, x.dtype, 4 if index_dtype is None else 2)
-    variant = Variant(pooling.fold, width, index_dtype, unrolled_window(pooling))
-    cells = pooling.layout.planes * pooling.outputs * pooling.layout.run * pooling.taps
-    program.step(kernel, tasks, x, y, rows, columns, variant, cycles=cells / 6)
+    run = pooling.layout.run
+    rows, tasks = plan_rows(x, pooling, _SEGMENT_CELLS // run + 1)
+    cells = pooling.layout.planes * pooling.outputs * run * pooling.taps
+    x.program.step(kernel, tasks, x, y, rows, *plan_windows(x, pooling, run, index_dtype), cycles=cells / 6)

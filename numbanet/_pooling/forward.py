@@ -14,6 +14,7 @@ from .._core.program import Program
 from .._core.tensors import Tensor
 from .._tensor.reduction import reduce
 from .._tensor.reduction_kernels import fold_columns
+from .across_planes import has_short_rows, plan_across_planes
 from .channels_first import fits_lines, plan_channels_first, pool_channels_first
 from .channels_last import plan_channels_last, pool_channels_last
 from .folds import Cells, Fold
@@ -42,12 +43,16 @@ def position_dtype(pooling: Pooling) -> np.dtype:
 def fold_windows(x: Tensor, y: Cells, pooling: Pooling) -> None:
     if x.size == 0:
         return
+    index_dtype = None if y.indices is None else position_dtype(pooling)
     if x.dtype.kind != "f" and pooling.fold is Fold.MAX_OF_NUMBERS:
         pooling = pooling._replace(fold=Fold.MAX)
+    if has_short_rows(x, pooling):
+        plan_across_planes(x, y, pooling, index_dtype)
+        return
     # With one channel the formats are the same, and either kernel will do.
     data_format = DataFormat.NCHW if pooling.layout.run == 1 and fits_lines(pooling) else DataFormat.NHWC
     kernel, plan_kernel = lookup("pool", pooling.mode, data_format)
-    plan_kernel(kernel, x, y, pooling, None if y.indices is None else position_dtype(pooling))
+    plan_kernel(kernel, x, y, pooling, index_dtype)
 
 
 def plan_pool(program: Program, x: Tensor, *, return_indices: Any, **window: Any) -> Tensor | tuple[Tensor, Tensor]:

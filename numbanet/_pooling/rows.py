@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.program import Program
+from .._core.tensors import Tensor
 from .._core.windows import ceil_div
 from .._simd import Pointer, Variable, minimum, where
 from .._simd.runs import times
+from .folds import Fold
 from .geometry import Pooling
 
 _UNROLLED_TAPS = 3
@@ -73,7 +74,7 @@ def unrolled_window(pooling: Pooling) -> tuple[int, int] | None:
     return (height, width) if depth == 1 and max(height, width) <= _UNROLLED_TAPS else None
 
 
-def plan_rows(program: Program, pooling: Pooling, longest: int, average_in: np.dtype | None) -> tuple[Rows, int]:
+def plan_rows(x: Tensor, pooling: Pooling, longest: int) -> tuple[Rows, int]:
     """The rows, cut into segments of at most `longest` outputs, and the number of tasks."""
     (depth, height, width), (slices, lines, _) = pooling.axes, pooling.windows
     first = (slices.first[:, None] * height.size + lines.first) * width.size
@@ -88,8 +89,8 @@ def plan_rows(program: Program, pooling: Pooling, longest: int, average_in: np.d
         width.outputs,
         first.size,
         pooling.layout.pixels,
-        program.constant(table),
-        None if average_in is None else program.constant(divisors, average_in),
+        x.program.constant(table),
+        x.program.constant(divisors, x.dtype) if pooling.fold is Fold.SUM else None,
         depth.dilation * height.size * width.size if slices.cells.max() > 1 else None,
         min(height.dilation, height.size) * width.size,
     )

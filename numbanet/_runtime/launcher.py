@@ -6,8 +6,8 @@ import numpy as np
 
 from .._simd import Pointer, address_of, local_array, minimum, pointer_at, traced, when
 from .._simd.calls import call_address
-from . import runner
 from . import cpython as py
+from . import runner
 from .cpython import bound_words, builtin, data_of
 from .jit import inline, kernel
 from .native import entry_of

@@ -26,7 +26,19 @@ from .arithmetic import (
     where,
 )
 from .control import Variable, cases, either, loop, spans, when
-from .memory import address_of, broadcast, gather, leading_lanes, load, local_array, pointer_at, prefetch, result_of, store
+from .memory import (
+    address_of,
+    broadcast,
+    gather,
+    leading_lanes,
+    load,
+    load_transposed,
+    local_array,
+    pointer_at,
+    prefetch,
+    result_of,
+    store,
+)
 from .numba_types import traced
 from .operators import define_operators
 from .shuffles import any_lane, fold_lanes, lane_numbers, permute_lanes, shuffle, sum_lanes, transpose, vector_of

@@ -1,5 +1,6 @@
 """Loads and stores of vectors. With `live`, only that many leading lanes touch memory; it may be out of range."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from llvmlite import ir
 from .arithmetic import lanes, maximum, minimum, splat, where
 from .control import either
 from .numba_types import stack_slot, traced
-from .shuffles import vector_of
+from .shuffles import shuffle, transpose_in_blocks, vector_of
 from .target import CACHE_LINE, TARGET
 from .values import BOOL, INT64, Pointer, Value, Vector, as_value, builder, call_intrinsic, llvm_type
 
@@ -35,6 +36,17 @@ def load(pointer: Pointer, live: Any = None, fill: Any = 0, width: int | None = 
     rest = as_value(fill, pointer.dtype, width)
     operands = address, _I32(size), leading_lanes(live, width).llvm, rest.llvm
     return rest.holding(call_intrinsic(f"llvm.masked.load.{rest.suffix}.p0", rest.llvm.type, *operands))
+
+
+def load_transposed(rows: Sequence[Pointer]) -> Iterator[Vector]:
+    """The columns of the square whose rows begin there. Loads put its 128-bit blocks in place, which spares shuffles."""
+    block = min(len(rows), 16 // rows[0].dtype.itemsize)
+    for column in range(0, len(rows), block):
+        pieces = [load(row + column, width=block) for row in rows]
+        while len(pieces) > block:
+            pairs = [(pieces[i], pieces[i + block]) for i in range(len(pieces)) if not i & block]
+            pieces = [shuffle(low, high, range(2 * low.lanes)) for low, high in pairs]
+        yield from transpose_in_blocks(pieces)
 
 
 def result_of(pointer: Pointer, elements: Any) -> Pointer:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .arithmetic import lanes, minimum
 from .control import either, loop
-from .memory import leading_lanes, load, prefetch, store
+from .memory import address_of, leading_lanes, load, prefetch, store
 from .target import CACHE_LINE
 from .values import INT64, Pointer, Vector, as_value
 
@@ -30,6 +30,16 @@ def cover(count: Any, width: int) -> Iterator[Any]:
     last = as_value(count, INT64) - width
     for start in loop(0, count, width):
         yield minimum(start, last)
+
+
+def aligned_cover(target: Pointer, count: Any, width: int) -> Iterator[tuple[Any, int]]:
+    """`cover` in which only the first and the last store can straddle two cache lines. It yields widths too."""
+    register = min(width, lanes(target))
+    yield 0, register
+    start = register - address_of(target) // target.dtype.itemsize % register
+    for i in loop(start, count - width + 1, width):
+        yield i, width
+    yield count - width, width
 
 
 class Place(NamedTuple):

@@ -60,19 +60,26 @@ def any_lane(mask: Vector) -> Any:
     return Value(builder().icmp_unsigned("!=", builder().bitcast(mask.llvm, bits), bits(0)), BOOL)
 
 
-def transpose(rows: Sequence[Vector]) -> list[Vector]:
-    """Transpose a square of vectors: first inside 128-bit blocks, where shuffles are cheapest, then the blocks."""
-    rows, count = list(rows), len(rows)
+def transpose_in_blocks(rows: Sequence[Vector]) -> list[Vector]:
+    """Transpose each square of 128-bit blocks, inside which shuffles are cheapest."""
+    rows, count = list(rows), rows[0].lanes
     block = min(count, 16 // rows[0].dtype.itemsize)
     half = block // 2
     zipped = [lane - lane % block + lane % block // 2 + lane % 2 * count for lane in range(count)]
     for _ in range(block.bit_length() - 1):
         rows = [
             shuffle(rows[first + i], rows[first + i + half], [pick + shift for pick in zipped])
-            for first in range(0, count, block)
+            for first in range(0, len(rows), block)
             for i in range(half)
             for shift in (0, half)
         ]
+    return rows
+
+
+def transpose(rows: Sequence[Vector]) -> list[Vector]:
+    """Transpose a square of vectors."""
+    rows, count = transpose_in_blocks(rows), len(rows)
+    block = min(count, 16 // rows[0].dtype.itemsize)
     while block < count:
         low = [lane + count - block if lane & block else lane for lane in range(count)]
         rows = [shuffle(rows[i & ~block], rows[i | block], [pick + (i & block) for pick in low]) for i in range(count)]

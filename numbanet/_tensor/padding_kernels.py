@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from .._runtime.jit import In, Out, kernel
 from .._simd import Pointer, Variable, either, lanes, load, loop, maximum, minimum, spans, store, traced, when, where
-from .._simd.runs import cover, fetch_ahead
+from .._simd.runs import aligned_cover
 from .padding_modes import NO_SOURCE
 from .walks import Grid, blocks, fitted_cover, fitting_width, line_lanes, take
 
@@ -91,9 +91,10 @@ def _pad_blocks(task: Any, x: Pointer, y: Pointer, padding: Padding, pattern: Po
                 else:  # first, so that the data overwrites what whole vectors spill
                     for start, end in (first, where(blank, data_stop, data_first)), (data_stop, stop):
                         _fill(pattern, target, start * cell, end * cell, min(width, lanes(y)), stop * cell)
-                for i in cover(where(blank, 0, count), width):
-                    fetch_ahead(target + i, width)
-                    store(target + (data_first * cell + i), take(data + ((data_first - axis.before) * cell + i), width))
+                with when(~blank & (count > 0)):
+                    data, target = data + (data_first - axis.before) * cell, target + data_first * cell
+                    for i, part in aligned_cover(target, count, width):
+                        store(target + i, take(data + i, part))
 
 
 @kernel

@@ -13,11 +13,10 @@ from .._core.options import is_integer, is_sequence, read_axis
 from .._core.program import Program
 from .._core.tensors import Tensor
 from .._runtime.jit import In, Out, kernel
-from .._simd import Pointer, Vector, lanes, loop, minimum, shuffle, store, traced, transpose
+from .._simd import Pointer, Vector, lanes, load_transposed, loop, minimum, shuffle, store, traced
 from .._simd.runs import cover
 from .maps import as_words, move
 from .walks import (
-    Block,
     Loop,
     Walk,
     blocks,
@@ -38,6 +37,8 @@ _CLASHING_STRIDE = 2048
 _MOST_WOVEN = 4  # each count of channels is a compiled variant
 _WOVEN_PIXELS = 4096
 
+Strided = tuple[Pointer, Any]  # rows of contiguous elements, and the step between them
+
 
 @dataclass(frozen=True)
 class Weave:
@@ -46,12 +47,21 @@ class Weave:
     interleave: bool  # from planes to pixels, or else back
 
 
-def _tiles(block: Block, side: int, in_order: str) -> Iterator[tuple[Any, Any]]:
-    """The (row, column) of each tile, so that either the reads or the writes follow each other in memory."""
-    outer, inner = (block.columns, block.rows) if in_order == "reads" else (block.rows, block.columns)
+def transpose_matrix(x: Strided, y: Strided, rows: Any, columns: Any, side: int, in_order: str) -> None:
+    """y[row, column] = x[column, row] in square tiles, so that either the reads or the writes follow each other."""
+    (source, x_stride), (target, y_stride) = x, y
+    outer, inner = (columns, rows) if in_order == "reads" else (rows, columns)
     for slow in cover(outer, side):
         for fast in cover(inner, side):
-            yield (fast, slow) if in_order == "reads" else (slow, fast)
+            row, column = (fast, slow) if in_order == "reads" else (slow, fast)
+            cursor = target + (row * y_stride + column)
+            for vector in load_transposed([source + ((column + i) * x_stride + row) for i in range(side)]):
+                store(cursor, vector)
+                cursor += y_stride
+
+
+def tile_sides(shortest: Any, like: Pointer) -> Iterator[int]:
+    return fitting_width(shortest, min(lanes(like), _LARGEST_TILE))
 
 
 @traced
@@ -59,12 +69,9 @@ def _transpose_blocks(task: Any, x: Pointer, y: Pointer, walk: Walk, stage: Poin
     x_stride, y_stride = walk.column_strides[0], walk.row_strides[1]
     for block in blocks(walk.grid, task):
         source, target = corners(walk, block, (x, y))
-        for side in fitting_width(minimum(block.rows, block.columns), min(lanes(x), _LARGEST_TILE)):
+        for side in tile_sides(minimum(block.rows, block.columns), x):
             written = (target, y_stride) if stage is None else (stage, _STAGE_STRIDE)
-            for row, column in _tiles(block, side, in_order):
-                tile = [take(source + ((column + i) * x_stride + row), side) for i in range(side)]
-                for i, vector in enumerate(transpose(tile)):
-                    store(written[0] + ((row + i) * written[1] + column), vector)
+            transpose_matrix((source, x_stride), written, block.rows, block.columns, side, in_order)
             if stage is not None:
                 for row in loop(block.rows):
                     for column in cover(block.columns, side):
