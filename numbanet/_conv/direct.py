@@ -52,6 +52,7 @@ from .staging import (
     stage,
     volume,
 )
+from .stencil import as_stencil
 from .windows import Boxes, Window, WindowPlan, box_choices
 
 _LONGEST_CHAIN = 7  # with eight sums and an input, that fills sixteen registers
@@ -253,7 +254,7 @@ def _recipe(problem: Correlation, kernel: Any, by_channel: bool) -> Recipe:
 def sliding_window(problem: Correlation, kernel: Any) -> Recipe:
     problem = problem.flattened()
     ways = (False, True) if problem.is_depthwise and problem.groups > 1 else (False,)
-    return cheapest(*[_recipe(problem, kernel, by_channel) for by_channel in ways])
+    return cheapest(*[_recipe(problem, kernel, by_channel) for by_channel in ways], *as_stencil(problem))
 
 
 offer(FwdConvAlg.DIRECT, direct, sliding_window)

@@ -86,8 +86,19 @@ def bias_vector(sink: Sink, first_lane: Any, shared_index: Any, live: Any = None
     return bias.value
 
 
-def writers(sink: Sink) -> Iterator[Callable[..., None]]:
-    """Trace the body with an addend and without, giving it `write(offset, sums, bias, live=None)`."""
+def writers(sink: Sink, *, with_shortcut: bool = False) -> Iterator[Callable[..., None]]:
+    """Trace the body with an addend and without, giving it `write(offset, sums, bias, live=None)`.
+
+    `with_shortcut` traces it once more, for a sink that changes nothing.
+    """
+    for is_bare in either(with_shortcut and is_plain(sink)):
+        if is_bare:
+            yield lambda offset, sums, bias, live=None: store(sink.data + offset, sums, live)
+        else:
+            yield from _changing_writers(sink)
+
+
+def _changing_writers(sink: Sink) -> Iterator[Callable[..., None]]:
     scale, addend_scale, low, high = (
         convert(x, sink.data) for x in (sink.scale, sink.addend_scale, sink.low, sink.high)
     )

@@ -18,7 +18,6 @@ from .._simd import (
     Pointer,
     Vector,
     gather,
-    lanes,
     load,
     loop,
     maximum,
@@ -30,6 +29,7 @@ from .._simd import (
     where,
 )
 from .._simd.runs import cover, fetch_ahead, filled, run_width
+from .._simd.shuffles import alternate_order
 from .folds import Cells, Fold, Running, fold_cells
 from .geometry import Pooling
 from .rows import Band, Bands, Rows, plan_rows, unrolled_window
@@ -78,16 +78,8 @@ def _fold_rows(x: Pointer, blank: Pointer, rows: Rows, band: Band, count: Any, l
         line.write(i, window.values, window.indices)
 
 
-def _lane_order(dtype: np.dtype, v: Variant) -> list[int]:
-    """The output in each lane. At stride 2, this order spares every tap a shuffle across 128-bit blocks."""
-    register, half = lanes(dtype), 8 // dtype.itemsize
-    if v.stride != 2 or dtype.itemsize < 4 or v.write_width < register:
-        return list(range(v.write_width))
-    return np.arange(v.write_width).reshape(-1, 2, register // (2 * half), half).swapaxes(1, 2).ravel().tolist()
-
-
 def _fold_columns(line: Cells, columns: Columns, v: Variant) -> list[Any]:
-    order = _lane_order(line.values.dtype, v)
+    order = alternate_order(line.values.dtype, v.write_width) if v.stride == 2 else list(range(v.write_width))
 
     def strided(cells: Pointer, offset: Any) -> Vector:
         if v.stride is None:

@@ -33,6 +33,7 @@ from .memory import (
     leading_lanes,
     load,
     load_transposed,
+    load_where,
     local_array,
     pointer_at,
     prefetch,

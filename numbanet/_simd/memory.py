@@ -30,16 +30,22 @@ def _as_vector_address(pointer: Pointer, width: int) -> ir.Value:
 def load(pointer: Pointer, live: Any = None, fill: Any = 0, width: int | None = None) -> Vector:
     """A register's worth of elements, or `width` of them; lanes that are not live hold `fill`."""
     width = width or lanes(pointer)
-    address, size = _as_vector_address(pointer, width), pointer.dtype.itemsize
     if live is None:
-        return Value(builder().load(address, align=size), pointer.dtype, width)
-    rest = as_value(fill, pointer.dtype, width)
-    operands = address, _I32(size), leading_lanes(live, width).llvm, rest.llvm
+        return Value(
+            builder().load(_as_vector_address(pointer, width), align=pointer.dtype.itemsize), pointer.dtype, width
+        )
+    return load_where(pointer, leading_lanes(live, width), fill)
+
+
+def load_where(pointer: Pointer, mask: Vector, fill: Any = 0) -> Vector:
+    """The lanes outside the mask hold `fill`, and touch no memory."""
+    rest = as_value(fill, pointer.dtype, mask.lanes)
+    operands = _as_vector_address(pointer, mask.lanes), _I32(pointer.dtype.itemsize), mask.llvm, rest.llvm
     return rest.holding(call_intrinsic(f"llvm.masked.load.{rest.suffix}.p0", rest.llvm.type, *operands))
 
 
 def load_transposed(rows: Sequence[Pointer]) -> Iterator[Vector]:
-    """The columns of the square whose rows begin there. Loads put its 128-bit blocks in place, which spares shuffles."""
+    """The columns of the square whose rows begin there. Loads, not shuffles, put its 128-bit blocks in place."""
     block = min(len(rows), 16 // rows[0].dtype.itemsize)
     for column in range(0, len(rows), block):
         pieces = [load(row + column, width=block) for row in rows]

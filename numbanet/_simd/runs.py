@@ -70,10 +70,15 @@ def stream(count: Any, like: Any) -> Iterator[Place]:
         yield Place(start, lanes(like), count - start)
 
 
+def fetch(pointer: Pointer, width: int, level: int = 2) -> None:
+    """Prefetch `width` elements."""
+    for offset in range(0, width, CACHE_LINE // pointer.dtype.itemsize):
+        prefetch(pointer + offset, level)
+
+
 def fetch_ahead(pointer: Pointer, width: int) -> None:
     """Prefetch what a stream will reach a page after these elements. The CPU loses track of streams that pause."""
-    for offset in range(0, width, CACHE_LINE // pointer.dtype.itemsize):
-        prefetch(pointer + (offset + _PREFETCH_BYTES // pointer.dtype.itemsize), 1)
+    fetch(pointer + _PREFETCH_BYTES // pointer.dtype.itemsize, width, 1)
 
 
 def filled(value: Any, like: Pointer | Vector, width: int) -> Vector:

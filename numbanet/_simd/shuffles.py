@@ -32,6 +32,14 @@ def shuffle(first: Vector, second: Vector, picks: Iterable[int]) -> Vector:
     return Value(builder().shuffle_vector(first.llvm, second.llvm, mask.llvm), first.dtype, mask.lanes)
 
 
+def alternate_order(dtype: np.dtype, width: int) -> list[int]:
+    """The order in which every other element of two vectors is picked with no shuffle across 128-bit blocks."""
+    register, half = lanes(dtype), 8 // dtype.itemsize
+    if dtype.itemsize < 4 or width < register:
+        return list(range(width))
+    return np.arange(width).reshape(-1, 2, register // (2 * half), half).swapaxes(1, 2).ravel().tolist()
+
+
 @traced
 def permute_lanes(vector: Vector, picks: Vector) -> Vector:
     """`shuffle` with run-time lane numbers, which must be in range."""

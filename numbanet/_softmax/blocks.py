@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._simd import (
-    CACHE_LINE,
     Pointer,
     Variable,
     Vector,
@@ -25,13 +24,12 @@ from .._simd import (
     loop,
     maximum,
     minimum,
-    prefetch,
     reinterpret,
     shuffle,
     splat,
     where,
 )
-from .._simd.runs import REGISTERS_AT_ONCE, Place, stream
+from .._simd.runs import REGISTERS_AT_ONCE, Place, fetch, stream
 
 MOST_LINES = 1024  # in a block; its statistics live on the stack
 TILE_BYTES = 16384  # as does a tile
@@ -59,8 +57,7 @@ class Element(NamedTuple):
 
     def prefetch(self, array: Pointer, ahead: Any) -> None:
         if ahead is not None:
-            for offset in range(0, self.place.width, CACHE_LINE // array.dtype.itemsize):
-                prefetch(array + ahead + self.place.start + offset)
+            fetch(array + ahead + self.place.start, self.place.width)
 
     def load(self, array: Pointer) -> Vector:
         self.prefetch(array, self.ahead)

@@ -1,0 +1,232 @@
+"""Depthwise problems with a small kernel, read in place: a vector of outputs sweeps along one axis.
+
+Each input line is loaded once, and added to every output that is still open. With channels last, the lanes run over
+channels and the sweep goes along the width. With channels first they run along the width, and it goes down the height.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.casts import CHUNK
+from .._core.enums import PaddingMode
+from .._core.windows import Axis, ceil_div
+from .._matmul.costs import Recipe, balanced, stream_cycles
+from .._matmul.sinks import Sink, bias_vector, sink_at, with_shared_bias, writers
+from .._matmul.tasks import block_at, parts, split_task
+from .._runtime.jit import In, Written, kernel
+from .._simd import (
+    Pointer,
+    Variable,
+    Vector,
+    broadcast,
+    either,
+    fma,
+    lane_numbers,
+    lanes,
+    load,
+    load_where,
+    loop,
+    maximum,
+    minimum,
+    shuffle,
+    splat,
+    traced,
+    when,
+    where,
+)
+from .._simd.runs import cover, fetch
+from .._simd.shuffles import alternate_order
+from .._tensor.permutation import permuted
+from .problems import Correlation, Strides
+from .staging import dot
+
+_LONGEST_SIDE = 7
+_SEGMENT_BYTES = 16 << 10  # of input, so that neighbouring vectors find their cache lines still there
+_SHORTEST_SEGMENT = 9  # in kernels, since neighbouring segments repeat the work where they meet
+_LONGEST_ROW_BYTES = 1024  # longer rows crowd a downward sweep into a few cache sets
+
+
+@dataclass(frozen=True)
+class Stencil:
+    lanes_are_channels: bool
+    taps_along: int
+    taps_across: int
+    stride: int
+    lane_stride: int
+
+    @property
+    def open_outputs(self) -> int:
+        return ceil_div(self.taps_along, self.stride)
+
+
+class Sweeps(NamedTuple):
+    """A sheet is a row of pixels with channels last, and otherwise a plane. A task is some segments of sheets."""
+
+    sheets: tuple[int, int, int]  # batch, depth, and rows or groups
+    along: Axis
+    across: Axis
+    lane_count: int
+    segment: int
+    per_task: int
+    x: Strides
+    y: Strides
+    tap_offsets: Any  # in the weights, by tap along and then across
+    group_step: int
+
+
+def _reader(position: Any, s: Sweeps, stencil: Stencil, like: Pointer) -> Iterator[Any]:
+    """Trace the body with a function that loads the taps across a line, at the border and then inside it.
+
+    `position` is that of the first tap, across. It may lie in the padding.
+    """
+    width, stride, size = lanes(like), stencil.lane_stride, s.across.size
+    if stencil.lanes_are_channels:
+        cells = [tap * s.across.dilation for tap in range(stencil.taps_across)]
+        offsets, spread, reach = [cell * s.x.pixel[2] for cell in cells], splat(0, lane_numbers(like)), 1
+    else:  # at stride 2, a pair of loads serves a pair of taps
+        cells = offsets = [tap + i * width for tap in range(0, stencil.taps_across, stride) for i in range(stride)]
+        spread, reach = lane_numbers(like), width
+    for is_inside in either((position >= 0) & (position + cells[-1] + reach <= size)):
+        places = [] if is_inside else [spread + (position + cell) for cell in cells]
+        masks = [(place >= 0) & (place < size) for place in places]
+
+        def read(line: Pointer, masks: list[Vector] = masks) -> list[Vector]:
+            loaded = [load_where(line + at, masks[i]) if masks else load(line + at) for i, at in enumerate(offsets)]
+            if stride == 1:
+                return loaded
+            picks = [2 * lane for lane in alternate_order(like.dtype, width)]
+            pairs = [(loaded[tap & ~1], loaded[tap | 1], tap & 1) for tap in range(stencil.taps_across)]
+            return [shuffle(low, high, [pick + odd for pick in picks]) for low, high, odd in pairs]
+
+        yield read
+
+
+def _sweep(x: Pointer, step: Any, read: Any, weights: Any, span: Any, s: Sweeps, stencil: Stencil) -> Iterator[Any]:
+    """Yields the sum of each output in `span`, and whether it is the first of a pair in the main loop."""
+    (first, count), lag, stride = span, stencil.open_outputs - 1, stencil.stride
+    phases, end = min(stride, stencil.taps_along), first + count + lag
+    sums = [Variable(splat(0, x)) for _ in range(lag + 1)]  # the newest first
+    lines = Variable(x + (first * stride - s.along.before) * step)
+
+    def advance(newest: Any = None) -> Vector:
+        """Add the next lines. Given the output that they open, check that they are no padding."""
+        for phase in range(phases):
+            line = None if newest is None else newest * stride - s.along.before + phase
+            with when(line is None or (line >= 0) & (line < s.along.size)):
+                for across, values in enumerate(read(lines.value + phase * step)):
+                    for total, taps in zip(sums, weights[phase::stride]):
+                        total.value = fma(values, taps[across], total.value)
+        lines.value += stride * step
+        finished = sums[-1].value
+        for older, newer in zip(sums[:0:-1], sums[-2::-1]):
+            older.value = newer.value
+        sums[0].value = 0
+        if stencil.lane_stride == 1:
+            return finished
+        return shuffle(finished, finished, np.argsort(alternate_order(x.dtype, lanes(x))))
+
+    main = minimum(maximum(first + lag, parts(maximum(s.along.before, 0), stride)), end)
+    inside = maximum(s.along.size + s.along.before - phases + stride, 0) // stride
+    pairs = maximum(minimum(inside, end) - main, 0) // 2
+    for side in loop(2):
+        for newest in loop(where(side == 0, first, main + 2 * pairs), where(side == 0, main, end)):
+            total = advance(newest)
+            with when(newest >= first + lag):
+                yield total, False
+        for _ in loop(where(side == 0, pairs, 0)):
+            yield advance(), True
+            yield advance(), False
+
+
+def _sweep_segment(x: Pointer, w: Pointer, sink: Sink, index: Any, span: Any, s: Sweeps, stencil: Stencil) -> None:
+    """`x` and `sink` stand at a depth of a sample, and `index` is the row or the group."""
+    width, by_channel = lanes(x), stencil.lanes_are_channels
+    axis, x_sheet, y_sheet = (3, s.x.pixel[2], s.y.pixel[2]) if by_channel else (2, s.x.channel, s.y.channel)
+    x_step, y_step, row = s.x.pixel[axis], s.y.pixel[axis], index * s.across.stride - s.across.before
+    x, sink = x + (row if by_channel else index) * x_sheet, sink_at(sink, index * y_sheet, 0 if by_channel else index)
+    # The next segment follows this one in memory. It is fetched in order, which the sweeps are not.
+    after, fetched, spread = span[0] + span[1], Variable(0), stencil.stride * stencil.lane_stride
+    new_rows = [(stencil.taps_across - 1 - i) * s.across.dilation * x_sheet * by_channel for i in range(2)]
+    upcoming = [x + after * stencil.stride * x_step + offset for offset in new_rows[: by_channel * stencil.stride or 1]]
+    results = sink.data + after * y_step
+    for lane in cover(s.lane_count, width):
+        position = row if by_channel else lane * stencil.lane_stride - s.across.before
+        offsets = [s.tap_offsets[tap] for tap in range(stencil.taps_along * stencil.taps_across)]
+        taps = [load(w + lane + at) if by_channel else broadcast(w + index * s.group_step + at) for at in offsets]
+        weights = [taps[i : i + stencil.taps_across] for i in range(0, len(taps), stencil.taps_across)]
+        bias = bias_vector(sink if by_channel else with_shared_bias(sink), lane, 0)
+        for read in _reader(position, s, stencil, x):
+            for write in writers(sink, with_shortcut=True):
+                start, target = x + (lane if by_channel else position), Variable(span[0] * y_step + lane)
+                for total, leads in _sweep(start, x_step, read, weights, span, s, stencil):
+                    write(target.value, total, bias)
+                    target.value += y_step
+                    if leads:
+                        fetch(results + fetched.value, 2 * width)
+                        for inputs in upcoming:
+                            fetch(inputs + fetched.value * spread, 2 * width * spread)
+                        fetched.value += 2 * width
+
+
+@traced
+def _sweep_segments(task: int, x: Pointer, w: Pointer, sink: Sink, s: Sweeps, stencil: Stencil) -> None:
+    segments = parts(s.along.outputs, s.segment)
+    total = s.sheets[0] * s.sheets[1] * s.sheets[2] * segments
+    for number in loop(task * s.per_task, minimum((task + 1) * s.per_task, total)):
+        *outer, index, segment = split_task(number, *s.sheets[1:], segments)
+        span, place = block_at(segment, s.segment, s.along.outputs), sink_at(sink, dot(outer, s.y.pixel), 0)
+        _sweep_segment(x + dot(outer, s.x.pixel), w, place, index, span, s, stencil)
+
+
+@kernel
+def sweep_stencil(task: int, x: In, w: In, sink: Written[Sink], sweeps: Sweeps, stencil: Stencil) -> None:
+    _sweep_segments(task, x, w, sink, sweeps, stencil)
+
+
+def _fits(problem: Correlation, by_channel: bool) -> bool:
+    _, depth, height, width = problem.axes
+    if not problem.is_depthwise or depth != Axis(depth.size, depth.size) or max(problem.kernel) > _LONGEST_SIDE:
+        return False
+    if problem.padding_mode is not PaddingMode.CONSTANT or max(height.stride, width.stride) > 2 or width.dilation > 1:
+        return False
+    if by_channel:
+        reach = height.size + height.before + height.span  # masks count positions in 32 bits
+        return problem.y_strides.channel == 1 and problem.groups >= problem.lanes and reach < 1 << 30
+    is_dense = problem.x_strides.pixel[3] == problem.y_strides.pixel[3] == height.dilation == 1
+    row_bytes = max(width.size, width.outputs) * problem.dtype.itemsize
+    return is_dense and width.outputs >= problem.lanes and row_bytes <= _LONGEST_ROW_BYTES and width.before < 1 << 30
+
+
+def as_stencil(problem: Correlation) -> Iterator[Recipe]:
+    by_channel = problem.groups > 1 and problem.x_strides.channel == 1
+    if not _fits(problem, by_channel):
+        return
+    (batch, depth, height, width), w, program = problem.axes, problem.w, problem.program
+    along, across = (width, height) if by_channel else (height, width)
+    stencil = Stencil(by_channel, along.kernel, across.kernel, along.stride, 1 if by_channel else width.stride)
+    sheets = batch.size, depth.size, height.outputs if by_channel else problem.groups
+    lane_count = problem.groups if by_channel else width.outputs
+    line_bytes = lane_count * (across.kernel if by_channel else width.stride) * along.stride * problem.dtype.itemsize
+    segment = balanced(along.outputs, max(_SEGMENT_BYTES // line_bytes, _SHORTEST_SEGMENT * along.kernel))
+    count = int(np.prod(sheets)) * ceil_div(along.outputs, segment)
+    crowding = 3 * (problem.x_strides.pixel[3] * problem.dtype.itemsize % (2 * _LONGEST_ROW_BYTES) == 0)
+    per_sweep = 40 + 3 * problem.taps + segment * (0.55 * problem.taps + 1 + 2 * by_channel + crowding)
+    cycles = count * ceil_div(lane_count, problem.lanes) * per_sweep + stream_cycles(*[problem.x.nbytes] * 2) / 4
+
+    def emit() -> None:
+        weights, tap_step, taps = w.data, w.tap_step, problem.stored_taps.reshape(problem.kernel[2:])
+        if by_channel and w.group_step != 1:
+            if "by tap" not in problem.packed:
+                problem.packed["by tap"] = permuted(w.data.reshape(problem.groups, w.taps), [1, 0])
+            weights, tap_step = problem.packed["by tap"], problem.groups
+        offsets = program.constant((taps.T if by_channel else taps) * tap_step, np.int64)
+        per_task = ceil_div(CHUNK // 2, segment * lane_count)
+        views = problem.x_strides, problem.y_strides, offsets, w.group_step
+        sweeps = Sweeps(sheets, along, across, lane_count, segment, per_task, *views)
+        arguments = problem.x, weights, problem.sink, sweeps, stencil
+        program.step(sweep_stencil, ceil_div(count, per_task), *arguments, cycles=cycles)
+
+    yield Recipe(cycles, emit)
