@@ -19,6 +19,7 @@ from .._simd import Pointer, Variable, cases, fma, lanes, load, loop, minimum, s
 from .choice import cheapest, offer
 from .filter_shares import Shares, share_at, shared_recipe, whole_shares, write_share
 from .problems import FilterGradient, Four
+from .products import gradient_as_product, stored_patches
 from .staging import box_at, dot, grid, output_steps, stage
 from .windows import Window, WindowPlan, box_choices
 
@@ -147,4 +148,8 @@ def dot_products(problem: FilterGradient, kernel: Any, *, in_runs: bool = False)
     return cheapest(*[_recipe(problem.flattened(), kernel, in_runs, by_channel) for by_channel in ways])
 
 
-offer(BwdFilterConvAlg.CUDNN_ALGO_1, filter_dots, dot_products)
+def _own_sums(problem: FilterGradient, kernel: Any) -> Recipe:
+    return cheapest(dot_products(problem, kernel), *gradient_as_product(problem, stored_patches(problem)))
+
+
+offer(BwdFilterConvAlg.CUDNN_ALGO_1, filter_dots, _own_sums)

@@ -17,8 +17,8 @@ from .._simd import Pointer
 from .choice import cheapest, offer
 from .filter_dots import dot_products, filter_dots
 from .filter_shares import Share, Shares, share_at, shared_recipe, whole_shares, write_share
-from .pointwise import gradient_as_product
 from .problems import FilterGradient, Four
+from .products import gradient_as_product, own_patches
 from .staging import Box, box_at, dot, list_offsets, output_steps, stage, volume
 from .windows import Window, WindowPlan, box_choices
 
@@ -149,7 +149,9 @@ def _products(problem: FilterGradient, kernel: Any, *, has_table: bool, in_runs:
 
 
 def _whole_sums(problem: FilterGradient, kernel: Any) -> Recipe:
-    return cheapest(_products(problem, kernel, has_table=False, in_runs=False), *gradient_as_product(problem))
+    return cheapest(
+        _products(problem, kernel, has_table=False, in_runs=False), *gradient_as_product(problem, own_patches(problem))
+    )
 
 
 def _partial_sums(problem: FilterGradient, kernel: Any) -> Recipe:

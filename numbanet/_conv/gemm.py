@@ -29,10 +29,11 @@ from .._matmul.tile import TILE_DEPTH, TILE_ROWS, Left, Right, multiply, panel_w
 from .._runtime.jit import In, Out, Written, kernel, routine
 from .._runtime.threads import CORES
 from .._simd import Pointer, lanes, load, loop, store, traced
-from .choice import offer
+from .choice import cheapest, offer
 from .implicit_gemm import Blocking, Runs, begin_task, multiply_box, product_recipe, runs_of
 from .packing import filters_at
-from .problems import Correlation, Filters, Four, Strides
+from .problems import Correlation, Filters, Four, Method, Strides
+from .products import as_product, stored_patches
 from .staging import (
     Output,
     box_at,
@@ -201,5 +202,12 @@ def patches_as_rows(problem: Correlation, kernel: Any) -> Recipe:
     return product_recipe(problem.flattened(), kernel, extras, 1.02, depth)
 
 
-offer(FwdConvAlg.GEMM, gemm, patches_as_columns, [DataFormat.NCHW])
-offer(FwdConvAlg.GEMM, patch_rows, patches_as_rows, [DataFormat.NHWC])
+def _or_whole(in_blocks: Method) -> Method:
+    def method(problem: Correlation, kernel: Any) -> Recipe:
+        return cheapest(in_blocks(problem, kernel), *[as_product(problem, whole) for whole in stored_patches(problem)])
+
+    return method
+
+
+offer(FwdConvAlg.GEMM, gemm, _or_whole(patches_as_columns), [DataFormat.NCHW])
+offer(FwdConvAlg.GEMM, patch_rows, _or_whole(patches_as_rows), [DataFormat.NHWC])

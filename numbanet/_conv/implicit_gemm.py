@@ -28,8 +28,8 @@ from .._simd import TARGET, Pointer
 from .choice import cheapest, offer
 from .packing import pack_panels, packing_cycles
 from .phases import by_phases
-from .pointwise import as_product
 from .problems import Correlation, Four, Strides
+from .products import as_product, own_patches
 from .staging import Box, Output, box_at, close_box, dense_steps, dot, list_offsets, open_box, output_for, stage, volume
 from .windows import Boxes, Window, WindowPlan, box_choices
 
@@ -201,12 +201,12 @@ def with_table(problem: Correlation, kernel: Any) -> Recipe:
 
 
 def without_table(problem: Correlation, kernel: Any) -> Recipe:
-    problem = problem.flattened()
-    slowdown = 1.03 + 1.5 / problem.outputs[3]  # short lines make short tiles
+    flat = problem.flattened()
+    slowdown = 1.03 + 1.5 / flat.outputs[3]  # short lines make short tiles
     by_lines = product_recipe(
-        problem, kernel, lambda _, steps: ((problem.kernel, *_line_of_taps(problem, steps)), steps), slowdown
+        flat, kernel, lambda _, steps: ((flat.kernel, *_line_of_taps(flat, steps)), steps), slowdown
     )
-    return cheapest(by_lines, *as_product(problem))
+    return cheapest(by_lines, *[as_product(problem, patches) for patches in own_patches(problem)])
 
 
 offer(FwdConvAlg.IMPLICIT_GEMM, implicit_gemm, without_table)

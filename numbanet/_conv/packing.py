@@ -8,11 +8,11 @@ import numpy as np
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div
 from .._matmul.copies import Matrix, copy_matrix, zero_matrix
-from .._matmul.costs import balanced
+from .._matmul.costs import balanced, stream_cycles
 from .._matmul.tasks import block_at, parts, split_task
 from .._matmul.tile import panel_width
 from .._runtime.jit import In, Out, Written, kernel, routine
-from .._simd import Pointer, lanes, load, loop, minimum, store, traced
+from .._simd import TARGET, Pointer, lanes, load, loop, minimum, store, traced
 from .problems import Correlation, Filters
 
 _BLOCK_ROWS = 256  # panel rows that one task reorders, in the nearest cache
@@ -101,7 +101,8 @@ def pack_panel(task: int, w: Filters, order: In, packed: Out, blocks: Written[Fi
 def packing_cycles(problem: Correlation) -> float:
     if problem.prepared:
         return 0
-    return problem.groups * problem.channels * problem.taps * ceil_div(problem.filters, problem.lanes) * 9
+    vectors = problem.groups * problem.channels * problem.taps * ceil_div(problem.filters, problem.lanes)
+    return vectors * 7 + 3 * stream_cycles(vectors * TARGET.vector_bytes, 2 * problem.w.data.nbytes)
 
 
 def pack_filters(problem: Correlation, w: Filters, groups: int, filters: int, channels: int, name: str) -> Tensor:

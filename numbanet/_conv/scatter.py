@@ -27,10 +27,11 @@ from .._matmul.tile import Left, Right, multiply, panel_width
 from .._runtime.jit import In, Out, Written, kernel
 from .._runtime.threads import CORES
 from .._simd import maximum, minimum, traced
-from .choice import offer
+from .choice import cheapest, offer
 from .packing import pack_panels, packing_cycles
 from .problems import Correlation, Four, Strides
 from .staging import Box, box_at, dense_steps, dot, list_offsets, output_steps, place_of, stage, volume, write_box
+from .unpatch import through_patches
 from .windows import Boxes, Window, WindowPlan, box_choices
 
 
@@ -128,7 +129,7 @@ def _scatter(problem: Correlation, kernel: Any) -> Recipe:
         arguments = problem.x, panels, problem.sink, plan, window.scratch(problem, depth), *scratch
         program.step(kernel, cost((boxes, block))[0], *arguments, cycles=cycles)
 
-    return Recipe(cycles + packing_cycles(problem), emit)
+    return cheapest(Recipe(cycles + packing_cycles(problem), emit), *through_patches(problem))
 
 
 offer(BwdDataConvAlg.CUDNN_ALGO_0, scatter, _scatter)

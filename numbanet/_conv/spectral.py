@@ -128,9 +128,8 @@ def weight_costs(problem: Correlation, basis: Basis) -> tuple[int, float]:
     """The bytes of the weights' spectra, and the cycles to make them at each call."""
     vectors = problem.groups * problem.channels * ceil_div(problem.filters, problem.lanes)
     size = vectors * basis.points * basis.parts * TARGET.vector_bytes
-    return size, 0 if problem.prepared else vectors * (basis.cycles * 0.7 + 5 * problem.taps) + stream_cycles(
-        size, size
-    )
+    cycles = vectors * (basis.cycles * 0.7 + 5 * problem.taps) + 2.5 * stream_cycles(size, size)
+    return size, 0 if problem.prepared else cycles
 
 
 def synthesis_cycles(problem: Correlation, basis: Basis, tiles: float, pixels: int, filters: int) -> float:

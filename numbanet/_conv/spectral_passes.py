@@ -126,7 +126,7 @@ def spectra_bytes(problem: Problem, basis: Basis) -> int:
 
 def passes_cycles(size: int) -> float:
     """What separate passes add: their spectra are written, and then read by other cores, in small pieces."""
-    return 5 * stream_cycles(size, size) + 8000
+    return 6 * stream_cycles(size, size) + 8000
 
 
 def _in_passes(problem: Correlation, basis: Basis, kernel: Any) -> Recipe:

@@ -1,12 +1,18 @@
-"""A batch of matrix products, cut into blocks of the result."""
+"""A batch of matrix products, cut into blocks of the result.
+
+A task takes a band of rows at a time through all its panels. The first band packs each panel just before it is needed,
+and every product prefetches the next panel and a share of the next band, so that nothing waits for memory.
+"""
 
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from .._core.windows import ceil_div
 from .._runtime.jit import Out, Written, inline, kernel
 from .._runtime.threads import CORES
 from .._simd import TARGET
-from .copies import Matrix, copy_matrix, spread_out
+from .copies import Matrix, cache_lines, copy_matrix, corner, spread_out
 from .costs import (
     NOMINAL_CORES,
     Recipe,
@@ -14,16 +20,17 @@ from .costs import (
     best_split,
     copy_cycles,
     halvings,
+    overlapped,
     panel_blocks,
     product_cycles,
     stream_cycles,
 )
-from .sinks import Sink, partial_sink, sink_at
+from .sinks import BIAS_SHARED, Sink, partial_sink, sink_at
 from .tasks import block_at, parts, split_task
-from .tile import TILE_DEPTH, TILE_ROWS, Left, Right, multiply, panel_width
+from .tile import TILE_DEPTH, TILE_ROWS, Left, Lines, Right, multiply_panel, panel_width
 
-_ROWS_IN_CACHE = 16 * TILE_ROWS
 _PANEL_CHUNK = 256  # rows of a panel that one task packs in advance
+_BAND_BYTES = TARGET.cache_bytes // 3  # the next band, and the panels, need room too
 
 
 class Product(NamedTuple):
@@ -40,8 +47,12 @@ class Blocks(NamedTuple):
     rows: int
     depth: int
     columns: int
+    band: int
     copies_a: bool
     b_is_packed: bool
+    # Where a band and a panel lie, from their corners.
+    band_lines: Lines
+    panel_lines: Lines
 
 
 @kernel
@@ -49,10 +60,39 @@ def pack_panels(task: int, b: Matrix, depth: int, columns: int, packed: Out) -> 
     width = panel_width(packed)
     item, panel, chunk = split_task(task, parts(columns, width), parts(depth, _PANEL_CHUNK))
     (column, count), (start, length) = block_at(panel, width, columns), block_at(chunk, _PANEL_CHUNK, depth)
-    source = Matrix(
-        b.data + item * depth * columns + start * b.row_step + column * b.column_step, b.row_step, b.column_step
-    )
+    source = corner(b, item * depth * columns, start, column)
     copy_matrix(source, length, count, packed + ((item * parts(columns, width) + panel) * depth + start) * width, width)
+
+
+class Block(NamedTuple):
+    item: int
+    row: int
+    rows: int
+    column: int
+    columns: int
+
+
+@inline
+def _block_at(task: int, product: Product, blocks: Blocks) -> Block:
+    counts = parts(product.rows, blocks.rows), parts(product.columns, blocks.columns)
+    item, row_block, column_block = split_task(task, counts[0], counts[1])
+    row, rows = block_at(row_block, blocks.rows, product.rows)
+    column, columns = block_at(column_block, blocks.columns, product.columns)
+    return Block(min(item, product.batch - 1), row, rows, column, columns)
+
+
+@inline
+def _band(a: Matrix, product: Product, block: Block, start: int, row: int) -> Matrix:
+    return corner(a, product.pairs[2 * block.item] * product.rows * product.depth, block.row + row, start)
+
+
+@inline
+def _panel(b: Matrix, product: Product, blocks: Blocks, block: Block, start: int, column: int) -> Matrix:
+    item, width = product.pairs[2 * block.item + 1], panel_width(b.data)
+    if blocks.b_is_packed:
+        panel = item * parts(product.columns, width) + (block.column + column) // width
+        return Matrix(b.data + (panel * product.depth + start) * width, width, 1)
+    return corner(b, item * product.depth * product.columns, start, block.column + column)
 
 
 @kernel
@@ -66,91 +106,94 @@ def multiply_blocks(
     a_copy: Written[Matrix],
     panels: Out,
 ) -> None:
-    item, row_block, column_block = split_task(
-        task, parts(product.rows, blocks.rows), parts(product.columns, blocks.columns)
-    )
-    (first, rows), (column, columns) = (
-        block_at(row_block, blocks.rows, product.rows),
-        block_at(column_block, blocks.columns, product.columns),
-    )
-    a_item, b_item, width = product.pairs[2 * item], product.pairs[2 * item + 1], panel_width(panels)
+    block, width = _block_at(task, product, blocks), panel_width(panels)
+    band_share = blocks.band_lines.total // parts(block.columns, width)
     for start in range(0, product.depth, blocks.depth):
         depth = min(blocks.depth, product.depth - start)
-        if blocks.b_is_packed:
-            panel = b_item * parts(product.columns, width) + column // width
-            right = Right(b.data + (panel * product.depth + start) * width, columns, None, product.depth * width)
-        else:
-            right = Right(panels, columns, None, depth * width)
-            corner = b.data + b_item * product.depth * product.columns + start * b.row_step + column * b.column_step
-            _pack_block(Matrix(corner, b.row_step, b.column_step), depth, columns, panels)
-        part = partial_sink(sink, start == 0, start + depth == product.depth)
-        for row in range(first, first + rows, _ROWS_IN_CACHE):
-            count = min(_ROWS_IN_CACHE, first + rows - row)
-            source = a.data + a_item * product.rows * product.depth + row * a.row_step + start * a.column_step
-            left = Left(source, a.row_step, count, 0, 1, depth, None)
+        is_last = start + depth == product.depth
+        later, later_start = (_block_at(task + 1, product, blocks), 0) if is_last else (block, start + depth)
+        for row in range(0, block.rows, blocks.band):
+            band, count = _band(a, product, block, start, row), min(blocks.band, block.rows - row)
             if blocks.copies_a:
-                copy_matrix(Matrix(source, a.row_step, a.column_step), count, depth, a_copy.data, a_copy.row_step)
-                left = Left(a_copy.data, a_copy.row_step, count, 0, 1, depth, None)
-            multiply(
-                left,
-                right,
-                sink_at(part, (item * product.rows + row) * product.columns + column, column),
-                product.columns,
+                copy_matrix(band, count, depth, a_copy.data, a_copy.row_step)
+                band = a_copy
+            goes_on = row + count < block.rows
+            next_band = (
+                _band(a, product, block, start, row + count) if goes_on else _band(a, product, later, later_start, 0)
             )
+            for column in range(0, block.columns, width):
+                columns, source = min(width, block.columns - column), _panel(b, product, blocks, block, start, column)
+                # One band needs each panel once, so they can all take the same place in the nearest cache.
+                panel = source.data if blocks.b_is_packed else panels + (block.rows > count) * column * depth
+                if row == 0 and not blocks.b_is_packed:
+                    copy_matrix(source, depth, columns, panel, width)
+                next_panel = Lines(source.data, blocks.panel_lines.offsets, 0)
+                if row == 0 and column + width < block.columns:
+                    next_panel = _lines_at(_panel(b, product, blocks, block, start, column + width), blocks.panel_lines)
+                elif not goes_on and column + width >= block.columns:
+                    next_panel = _lines_at(_panel(b, product, blocks, later, later_start, 0), blocks.panel_lines)
+                share = Lines(next_band.data, blocks.band_lines.offsets + column // width * band_share, band_share)
+                top, left = block.row + row, block.column + column
+                place = (block.item * product.rows + top) * product.columns + left
+                target = sink_at(sink, place, top if sink.bias_kind == BIAS_SHARED else left)
+                multiply_panel(
+                    Left(band.data, band.row_step, count, 0, 1, depth, None),
+                    Right(panel, columns, None, 0, (share, next_panel)),
+                    partial_sink(target, start == 0, is_last),
+                    product.columns,
+                )
 
 
 @inline
-def _pack_block(b: Matrix, depth: int, columns: int, panels: Out) -> None:
-    width = panel_width(panels)
-    band = 16 if b.column_step == 1 else depth  # a few whole rows at a time, so that memory is read in order
-    for start in range(0, depth, band):
-        for column in range(0, columns, width):
-            source = Matrix(b.data + start * b.row_step + column * b.column_step, b.row_step, b.column_step)
-            copy_matrix(
-                source,
-                min(band, depth - start),
-                min(width, columns - column),
-                panels + column * depth + start * width,
-                width,
-            )
+def _lines_at(matrix: Matrix, lines: Lines) -> Lines:
+    return Lines(matrix.data, lines.offsets, lines.total)
 
 
 def _packed(b: Matrix, product: Product) -> Matrix:
     program, width = b.data.program, panel_width(b.data.dtype)
     panels = b.data.size // (product.depth * product.columns) * ceil_div(product.columns, width)
-    packed, tasks = (
-        program.tensor((panels, product.depth, width), b.data.dtype),
-        panels * ceil_div(product.depth, _PANEL_CHUNK),
-    )
+    packed = program.tensor((panels, product.depth, width), b.data.dtype)
+    tasks = panels * ceil_div(product.depth, _PANEL_CHUNK)
     program.step(pack_panels, tasks, b, product.depth, product.columns, packed, cycles=packed.size)
-    return b._replace(data=packed)
+    return Matrix(packed, width, 1)
+
+
+def _lines(matrix: Matrix, rows: int, columns: int) -> Lines:
+    offsets = cache_lines(matrix, rows, columns)
+    return Lines(None, matrix.data.program.constant(offsets, np.int64), len(offsets))
 
 
 def plan_blocks(kernel: Any, a: Matrix, b: Matrix, sink: Sink, product: Product, b_is_constant: bool) -> Recipe:
     program, dtype, copies_a = a.data.program, a.data.dtype, a.column_step != 1 and product.depth > 1
-    depth = balanced(product.depth, TILE_DEPTH, 4)
+    depth, width = balanced(product.depth, TILE_DEPTH, 4), panel_width(dtype)
+    longest_band = max(_BAND_BYTES // (depth * dtype.itemsize), TILE_ROWS)
 
     def cost(split: tuple[int, int]) -> tuple[int, float]:
         rows, columns = min(split[0], product.rows), min(split[1], product.columns)
-        cycles = product_cycles(rows, product.depth, columns, dtype)
-        cycles += stream_cycles(rows * product.depth * dtype.itemsize, a.data.nbytes) / 2
-        cycles += stream_cycles(columns * product.depth * dtype.itemsize, b.data.nbytes) / 2
+        reading = stream_cycles(rows * product.depth * dtype.itemsize, a.data.nbytes)
+        reading += stream_cycles(columns * product.depth * dtype.itemsize, b.data.nbytes)
+        cycles = overlapped(product_cycles(rows, product.depth, columns, dtype), reading)
         cycles += copies_a * copy_cycles(rows, product.depth, dtype, transposing=True)
         cycles += (not b_is_constant) * copy_cycles(product.depth, columns, dtype, transposing=b.column_step != 1)
         return product.batch * ceil_div(product.rows, rows) * ceil_div(product.columns, columns), cycles
 
-    # A block of b may outgrow the core's cache: its panels are prefetched, and a is then read fewer times.
-    widest = max(TARGET.cache_bytes * 2 // (depth * dtype.itemsize), panel_width(dtype))
+    # Panels that several bands share may outgrow the core's cache, since a is then read fewer times.
+    widest = max(TARGET.cache_bytes * 2 // (depth * dtype.itemsize), width)
     splits = [
-        (r, c) for r in halvings(product.rows, TILE_ROWS) for c in panel_blocks(product.columns, dtype) if c <= widest
+        (rows, columns)
+        for rows in halvings(product.rows, TILE_ROWS)
+        for columns in panel_blocks(product.columns, dtype)
+        if columns <= widest or rows <= longest_band
     ]
 
     def emit() -> None:
         (rows, columns), cycles = best_split(splits, cost, CORES)
-        blocks, pitch = Blocks(rows, depth, columns, copies_a, b_is_constant), spread_out(depth, dtype)
-        a_copy = Matrix(program.scratch((_ROWS_IN_CACHE * copies_a, pitch), dtype), pitch, 1)
-        scratch = program.scratch(depth * columns * (not b_is_constant), dtype)
-        arguments = a, _packed(b, product) if b_is_constant else b, sink, product, blocks, a_copy, scratch
-        program.step(kernel, cost((rows, columns))[0], *arguments, cycles=cycles)
+        band, pitch = balanced(rows, longest_band, TILE_ROWS), spread_out(depth, dtype)
+        right = _packed(b, product) if b_is_constant else b
+        lines = _lines(a, min(band, product.rows), depth), _lines(right, depth, width)
+        blocks = Blocks(rows, depth, columns, band, copies_a, b_is_constant, *lines)
+        a_copy = Matrix(program.scratch((band * copies_a, pitch), dtype), pitch, 1)
+        panels = program.scratch(depth * (columns if rows > band else width) * (not b_is_constant), dtype)
+        program.step(kernel, cost((rows, columns))[0], a, right, sink, product, blocks, a_copy, panels, cycles=cycles)
 
     return Recipe(best_split(splits, cost, NOMINAL_CORES)[1], emit)

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._core.windows import round_up
 from .._runtime.jit import routine
 from .._simd import (
@@ -41,6 +43,23 @@ class Matrix(NamedTuple):
 @traced
 def transposed(matrix: Matrix) -> Matrix:
     return Matrix(matrix.data, matrix.column_step, matrix.row_step)
+
+
+@traced
+def corner(matrix: Matrix, offset: int, row: int, column: int) -> Matrix:
+    """What lies from this row and column on, in the matrix that is `offset` elements further."""
+    return matrix._replace(data=matrix.data + (offset + row * matrix.row_step + column * matrix.column_step))
+
+
+def cache_lines(matrix: Matrix, rows: int, columns: int) -> np.ndarray:
+    """The offset of an element in each cache line of a block, in the order of memory, however the block is aligned."""
+    if matrix.row_step < matrix.column_step:
+        return cache_lines(transposed(matrix), columns, rows)
+    if matrix.row_step == columns * matrix.column_step:
+        rows, columns = 1, rows * columns
+    line = max(CACHE_LINE // (matrix.data.dtype.itemsize * max(matrix.column_step, 1)), 1)
+    picked = np.unique([*range(0, columns, line), columns - 1])
+    return np.ravel(np.arange(rows)[:, None] * matrix.row_step + picked * matrix.column_step)
 
 
 def _load_strided(start: Pointer, step: Any, live: Any) -> Vector:

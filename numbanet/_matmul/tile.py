@@ -36,6 +36,7 @@ from .sinks import BIAS_SHARED, Sink, bias_vector, is_plain, partial_sink, sink_
 TILE_ROWS, TILE_VECTORS, TILE_DEPTH = TARGET.tile_rows, TARGET.tile_vectors, TARGET.tile_depth
 _UNROLL = 4
 _STEPS_AHEAD = 8
+_FRACTION_BITS = 16
 # With fewer rows than this, a tile has too few sums in flight to hide the latency of a multiply-add.
 _BUSY_ROWS = min(4, TILE_ROWS - 1)
 
@@ -55,6 +56,16 @@ class Right(NamedTuple):
     columns: int
     step: int | None  # from one row of a panel to the next; None: the panel's width
     panel_step: int
+    # Two `Lines` to prefetch during the product with one panel. None: what follows the panel, if its step is None.
+    upcoming: Any = None
+
+
+class Lines(NamedTuple):
+    """The cache lines at data + offsets[i], for i < total."""
+
+    data: Any
+    offsets: Any
+    total: int
 
 
 @traced
@@ -71,18 +82,27 @@ def _steps(left: Left, right: Right) -> tuple[Any, Any]:
 
 
 class _Prefetcher:
-    """Fetches what follows a panel while the row tiles pass over it, a share during each."""
+    """Fetches what the next product needs while the row tiles pass over a panel, evenly, between their sums."""
 
     def __init__(self, left: Left, right: Right) -> None:
         width, tiles = panel_width(right.data), (left.row_count + TILE_ROWS - 1) // TILE_ROWS
-        self.position = Variable(right.data + left.run_count * left.depth * width)
-        self.step = minimum((2 * width + tiles - 1) // tiles, CACHE_LINE // right.data.dtype.itemsize)
-        self.is_useful = right.step is None
+        self._right, turns = right, tiles * left.run_count * (left.depth // _UNROLL) + 1
+        self._position = Variable(right.data + left.run_count * left.depth * width)
+        self._step = minimum((2 * width + tiles - 1) // tiles, CACHE_LINE // right.data.dtype.itemsize)
+        self._lists = [
+            (lines, Variable(0), (minimum(lines.total, turns) << _FRACTION_BITS) // turns)
+            for lines in right.upcoming or ()
+        ]
 
-    def advance(self) -> None:
-        if self.is_useful:
-            prefetch(self.position.value)
-            self.position.value += self.step
+    def advance(self, half: int, is_unrolled: bool) -> None:
+        """Called in each half of a turn of the tile's loop."""
+        if self._lists and is_unrolled:
+            lines, progress, pace = self._lists[half]
+            prefetch(lines.data + lines.offsets[progress.value >> _FRACTION_BITS])
+            progress.value += pace
+        elif not self._lists and self._right.step is None:
+            prefetch(self._position.value)
+            self._position.value += self._step
 
 
 def _sum_tile(left: Left, first: Any, rows: int, right: Right, vectors: int, ahead: _Prefetcher) -> list[list[Vector]]:
@@ -109,7 +129,7 @@ def _sum_tile(left: Left, first: Any, rows: int, right: Right, vectors: int, ahe
             for index in range(unroll):
                 add_products()
                 if index % 2 == 0:
-                    ahead.advance()
+                    ahead.advance(index // 2, unroll > 1)
         for _ in loop(left.depth % unroll) if unroll > 1 else ():
             add_products()
     return [[total.value for total in row_sums] for row_sums in sums]
