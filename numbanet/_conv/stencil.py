@@ -176,9 +176,9 @@ def _sweep_segments(task: int, x: Pointer, w: Pointer, sink: Sink, s: Sweeps, st
     segments = parts(s.along.outputs, s.segment)
     total = s.sheets[0] * s.sheets[1] * s.sheets[2] * segments
     for number in loop(task * s.per_task, minimum((task + 1) * s.per_task, total)):
-        *outer, index, segment = split_task(number, *s.sheets[1:], segments)
-        span, place = block_at(segment, s.segment, s.along.outputs), sink_at(sink, dot(outer, s.y.pixel), 0)
-        _sweep_segment(x + dot(outer, s.x.pixel), w, place, index, span, s, stencil)
+        sample, depth, index, segment = split_task(number, *s.sheets[1:], segments)
+        span, place = block_at(segment, s.segment, s.along.outputs), sink_at(sink, dot((sample, depth), s.y.pixel), 0)
+        _sweep_segment(x + dot((sample, depth), s.x.pixel), w, place, index, span, s, stencil)
 
 
 @kernel

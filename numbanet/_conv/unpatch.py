@@ -1,4 +1,4 @@
-"""The data gradient as one plain product, which gives that of the patch matrix; each cell of dx then sums its copies."""
+"""The data gradient from that of the patch matrix, which is one plain product: each cell of dx sums its copies."""
 
 import math
 from collections.abc import Iterator

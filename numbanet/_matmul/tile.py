@@ -25,6 +25,7 @@ from .._simd import (
     local_array,
     loop,
     minimum,
+    opaque,
     prefetch,
     splat,
     store,
@@ -109,18 +110,18 @@ def _sum_tile(left: Left, first: Any, rows: int, right: Right, vectors: int, ahe
     step, panel_step = _steps(left, right)
     sums = [[Variable(splat(0, left.data)) for _ in range(vectors)] for _ in range(rows)]
     starts = [left.data + _offset(left.rows, first + row) for row in range(rows)]
-    panel, position = Variable(right.data), Variable(0)
+    panel, position, further = Variable(right.data), Variable(0), starts[-1] + _STEPS_AHEAD * step
 
     def add_products() -> None:
         weights = [load(panel.value + vector * lanes(left.data)) for vector in range(vectors)]
         if left.step is not None:  # each value is on another cache line, too far on for the CPU to guess
-            prefetch(starts[-1] + position.value + _STEPS_AHEAD * step, 1)
+            prefetch(further + position.value, 1)
         for start, row_sums in zip(starts, sums):
             value = broadcast(start + position.value)
             for weight, total in zip(weights, row_sums):
                 total.value = fma(value, weight, total.value)
         panel.value += panel_step
-        position.value += step
+        position.value = position.value + step if left.step is None else opaque(position.value + step)
 
     unroll = _UNROLL if rows >= _BUSY_ROWS and vectors == TILE_VECTORS else 1
     for run in loop(left.run_count):

@@ -41,6 +41,12 @@ def _leave_as_written(branch: ir.Instruction) -> None:
     branch.set_metadata("llvm.loop", identity)
 
 
+def opaque(number: Value) -> Value:
+    """The same integer, of which LLVM knows nothing. It cannot then trade one index for many pointers that spill."""
+    kind = ir.FunctionType(number.llvm.type, [number.llvm.type])
+    return number.holding(builder().asm(kind, "", "=r,0", [number.llvm], side_effect=False))
+
+
 def loop(*bounds: Any) -> Iterator[Any]:
     """`range` at run time, with a positive step. The body is traced once, and cannot `break`."""
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
