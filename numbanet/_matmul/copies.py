@@ -52,13 +52,16 @@ def corner(matrix: Matrix, offset: int, row: int, column: int) -> Matrix:
 
 
 def cache_lines(matrix: Matrix, rows: int, columns: int) -> np.ndarray:
-    """The offset of an element in each cache line of a block, in the order of memory, however the block is aligned."""
+    """The offset of an element in each cache line of a block, in the order of memory.
+
+    A row's first line is left out if it may begin earlier, since it then came with the block before.
+    """
     if matrix.row_step < matrix.column_step:
         return cache_lines(transposed(matrix), columns, rows)
     if matrix.row_step == columns * matrix.column_step:
         rows, columns = 1, rows * columns
     line = max(CACHE_LINE // (matrix.data.dtype.itemsize * max(matrix.column_step, 1)), 1)
-    picked = np.unique([*range(0, columns, line), columns - 1])
+    picked = np.arange((columns - 1) % line, columns, line)
     return np.ravel(np.arange(rows)[:, None] * matrix.row_step + picked * matrix.column_step)
 
 

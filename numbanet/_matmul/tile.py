@@ -32,12 +32,12 @@ from .._simd import (
     traced,
     where,
 )
+from .._simd.runs import fetch
 from .sinks import BIAS_SHARED, Sink, bias_vector, is_plain, partial_sink, sink_at, writers
 
 TILE_ROWS, TILE_VECTORS, TILE_DEPTH = TARGET.tile_rows, TARGET.tile_vectors, TARGET.tile_depth
 _UNROLL = 4
 _STEPS_AHEAD = 8
-_FRACTION_BITS = 16
 # With fewer rows than this, a tile has too few sums in flight to hide the latency of a multiply-add.
 _BUSY_ROWS = min(4, TILE_ROWS - 1)
 
@@ -83,33 +83,42 @@ def _steps(left: Left, right: Right) -> tuple[Any, Any]:
 
 
 class _Prefetcher:
-    """Fetches what the next product needs while the row tiles pass over a panel, evenly, between their sums."""
+    """Fetches what the next product needs, a share in the first turns of each run of each tile.
+
+    The other turns are left bare: a core whose second thread is busy has no instructions to spare.
+    """
 
     def __init__(self, left: Left, right: Right) -> None:
-        width, tiles = panel_width(right.data), (left.row_count + TILE_ROWS - 1) // TILE_ROWS
-        self._right, turns = right, tiles * left.run_count * (left.depth // _UNROLL) + 1
-        self._position = Variable(right.data + left.run_count * left.depth * width)
-        self._step = minimum((2 * width + tiles - 1) // tiles, CACHE_LINE // right.data.dtype.itemsize)
-        self._lists = [
-            (lines, Variable(0), (minimum(lines.total, turns) << _FRACTION_BITS) // turns)
-            for lines in right.upcoming or ()
-        ]
+        self._lists, width = right.upcoming, panel_width(right.data)
+        self._stretch = 2 * width  # two rows of the next panel in a turn
+        self._next_panel = Variable(right.data + left.run_count * left.depth * width)
+        tiles = (left.row_count + TILE_ROWS - 1) // TILE_ROWS
+        if self._lists:
+            self._shares = [lines.total // (tiles * left.run_count) for lines in self._lists]
+            self._cursors = [Variable(lines.offsets) for lines in self._lists]
+        else:
+            self._shares = [(left.depth + tiles) // (2 * tiles)] if right.step is None else []
 
-    def advance(self, half: int, is_unrolled: bool) -> None:
-        """Called in each half of a turn of the tile's loop."""
-        if self._lists and is_unrolled:
-            lines, progress, pace = self._lists[half]
-            prefetch(lines.data + lines.offsets[progress.value >> _FRACTION_BITS])
-            progress.value += pace
-        elif not self._lists and self._right.step is None:
-            prefetch(self._position.value)
-            self._position.value += self._step
+    def turns(self, count: Any) -> Iterator[None]:
+        """Loop `count` times. The body is traced once with each kind of prefetch, and once with none."""
+        for index, share in enumerate(self._shares):
+            for _ in loop(minimum(share, count)):
+                if self._lists:
+                    prefetch(self._lists[index].data + self._cursors[index].value[0])
+                    self._cursors[index].value += 1
+                else:
+                    fetch(self._next_panel.value, self._stretch)
+                    self._next_panel.value += self._stretch
+                yield
+            count -= minimum(share, count)
+        for _ in loop(count):
+            yield
 
 
 def _sum_tile(left: Left, first: Any, rows: int, right: Right, vectors: int, ahead: _Prefetcher) -> list[list[Vector]]:
     step, panel_step = _steps(left, right)
     sums = [[Variable(splat(0, left.data)) for _ in range(vectors)] for _ in range(rows)]
-    starts = [left.data + _offset(left.rows, first + row) for row in range(rows)]
+    starts = [opaque(left.data + _offset(left.rows, first + row)) for row in range(rows)]
     panel, position, further = Variable(right.data), Variable(0), starts[-1] + _STEPS_AHEAD * step
 
     def add_products() -> None:
@@ -123,15 +132,13 @@ def _sum_tile(left: Left, first: Any, rows: int, right: Right, vectors: int, ahe
         panel.value += panel_step
         position.value = position.value + step if left.step is None else opaque(position.value + step)
 
-    unroll = _UNROLL if rows >= _BUSY_ROWS and vectors == TILE_VECTORS else 1
+    is_unrolled = rows >= _BUSY_ROWS and vectors == TILE_VECTORS
     for run in loop(left.run_count):
         position.value = _offset(left.runs, run)
-        for _ in loop(left.depth // unroll):
-            for index in range(unroll):
+        for _ in ahead.turns(left.depth // _UNROLL) if is_unrolled else ():
+            for _ in range(_UNROLL):
                 add_products()
-                if index % 2 == 0:
-                    ahead.advance(index // 2, unroll > 1)
-        for _ in loop(left.depth % unroll) if unroll > 1 else ():
+        for _ in loop(left.depth % _UNROLL if is_unrolled else left.depth):
             add_products()
     return [[total.value for total in row_sums] for row_sums in sums]
 

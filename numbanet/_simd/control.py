@@ -41,10 +41,10 @@ def _leave_as_written(branch: ir.Instruction) -> None:
     branch.set_metadata("llvm.loop", identity)
 
 
-def opaque(number: Value) -> Value:
-    """The same integer, of which LLVM knows nothing. It cannot then trade one index for many pointers that spill."""
-    kind = ir.FunctionType(number.llvm.type, [number.llvm.type])
-    return number.holding(builder().asm(kind, "", "=r,0", [number.llvm], side_effect=False))
+def opaque(value: Any) -> Any:
+    """The same integer or pointer, of which LLVM knows nothing. It then leaves a loop's addresses as they are written."""
+    kind = ir.FunctionType(value.llvm.type, [value.llvm.type])
+    return value.holding(builder().asm(kind, "", "=r,0", [value.llvm], side_effect=False))
 
 
 def loop(*bounds: Any) -> Iterator[Any]:
