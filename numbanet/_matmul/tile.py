@@ -134,10 +134,11 @@ def _sum_tile(left: Left, first: Any, rows: int, right: Right, vectors: int, ahe
 
     is_unrolled = rows >= _BUSY_ROWS and vectors == TILE_VECTORS
     for run in loop(left.run_count):
-        position.value = _offset(left.runs, run)
+        position.value = opaque(_offset(left.runs, run))
         for _ in ahead.turns(left.depth // _UNROLL) if is_unrolled else ():
             for _ in range(_UNROLL):
                 add_products()
+            position.value = opaque(position.value)
         for _ in loop(left.depth % _UNROLL if is_unrolled else left.depth):
             add_products()
     return [[total.value for total in row_sums] for row_sums in sums]
@@ -174,11 +175,13 @@ def multiply_into(left: Left, right: Right, product: Pointer, row_step: int) -> 
 def _multiply_panel(left: Left, right: Right, sink: Sink, sink_rows: Any) -> None:
     width, size, ahead = panel_width(sink.data), lanes(sink.data), _Prefetcher(left, right)
     spilled, plain = local_array(sink.data.dtype, TILE_ROWS * width), is_plain(sink)
+    fetched = Variable(0)
     for first, count in _row_tiles(left.row_count):
-        for row in loop(first, first + count):
-            for line in range(0, width, CACHE_LINE // sink.data.dtype.itemsize):
-                prefetch(sink.data + _offset(sink_rows, row) + line, 1)
-                prefetch(sink.addend + _offset(sink_rows, row) + line, 1)
+        # A tile ahead, and by each row's last cell: an unaligned row shares its first line with the previous panel.
+        start, fetched.value = fetched.value, minimum(first + count + TILE_ROWS, left.row_count)
+        for row in loop(start, fetched.value):
+            for cells in sink.data, sink.addend:
+                fetch(cells + _offset(sink_rows, row) + min(width, CACHE_LINE // cells.dtype.itemsize) - 1, width, 1)
         for is_whole in either((count == TILE_ROWS) & (right.columns == width)):
             if is_whole:
                 tile = _sum_tile(left, first, TILE_ROWS, right, TILE_VECTORS, ahead)
