@@ -53,6 +53,21 @@ def test_gradients(kind, options):
     assert_close(nn.activation_backward(x.astype(np.float32), dy, kind, **options), dx, np.float32, scale)
 
 
+@pytest.mark.parametrize("kind", ["sigmoid", "tanh", "softmax_stable", "softmax_scaled", "relu", "gelu", "glu"])
+def test_the_saved_result_gives_the_same_gradient(kind):
+    x = np.random.default_rng(0).standard_normal((3, 74))
+    y = nn.activation(x, kind)
+    dy = np.cos(y)
+    assert_allclose(nn.activation_backward(x, dy, kind, y=y), nn.activation_backward(x, dy, kind), 1e-9, 1e-11)
+    with pytest.raises(ValueError, match=r"y has shape \(3,\)"):
+        nn.activation_backward(x, dy, kind, y=y[:, 0])
+
+
+@pytest.mark.parametrize(("kind", "slopes"), [("sigmoid", [0.25, 0, np.nan]), ("tanh", [0.75, 0, np.nan])])
+def test_the_saved_result_is_what_is_read(kind, slopes):
+    assert_array_equal(nn.activation_backward(np.zeros(3), np.ones(3), kind, y=[0.5, 1, np.nan]), slopes)
+
+
 def test_gradients_of_many_chunks():
     x, dy = normal((6, 9002)), normal((6, 4501), seed=1)
     a, b = np.split(x, 2, 1)

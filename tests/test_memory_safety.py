@@ -41,6 +41,7 @@ OTHER_KINDS = [
     Problem(1, 2, 3, (4, 63)),
     Problem(1, 1, 2, (121,)),
     Problem(1, 3, 4, (3, 5, 9)),
+    Problem(1, 48, 48, (5, 4), stride=2, groups=48),
     Problem(1, 37, 29, (17, 19)),  # where "auto" takes Winograd, whose check for NaN must see no padding
 ]
 

@@ -28,6 +28,7 @@ PROBLEMS = {
     "volume": ((2, 9, 7, 6, 21), window((3, 2, 3), (2, 1, 2), [(1, 2), (1, 0), (0, 1)], (2, 1, 1), "ceil")),
     "long signal": ((1, 3, 9001), window((9,), (7,), [(4, 8)])),
     "mostly padding": ((2, 3, 3), window((40,), (9,), [(39, 39)])),
+    "short rows": ((2, 35, 9, 5), window((3, 3), (2, 2), [(1, 1), (1, 1)])),
     "one window": ((2, 35, 7, 7), window((7, 7), (7, 7))),
 }
 every_problem = pytest.mark.parametrize(("shape", "options"), PROBLEMS.values(), ids=PROBLEMS)

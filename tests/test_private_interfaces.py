@@ -4,6 +4,7 @@ When an upgrade breaks the package, the failure here names the cause.
 """
 
 import ctypes
+import sys
 import threading
 
 import numba
@@ -31,6 +32,13 @@ def test_layout_of_an_array_object():
     assert ctypes.cast(words[cpython.SHAPE], ctypes.POINTER(ctypes.c_int64))[:2] == [3, 5]
     assert words[cpython.DTYPE] == id(np.dtype("float32"))
     assert words[cpython.FLAGS] & launcher.WRITABLE == launcher.WRITABLE
+
+
+def test_layout_of_a_float_and_of_a_dtype():
+    number, dtype = 2.5, np.dtype(">i2")
+    assert ctypes.cast(id(number), ctypes.POINTER(ctypes.c_double))[cpython.FLOAT_VALUE] == 2.5
+    codes = ctypes.string_at(id(dtype) + 8 * cpython.DTYPE_CODES, 8)
+    assert (codes[:3], int.from_bytes(codes[4:], sys.byteorder)) == (b"ih>", dtype.num)
 
 
 def test_meaning_of_array_flags():

@@ -18,6 +18,7 @@ from .._runtime.jit import In, Out, Written, kernel
 from .._simd import Pointer, Variable, cases, fma, lanes, load, loop, minimum, spans, splat, store, sum_lanes, traced
 from .choice import cheapest, offer
 from .filter_shares import Shares, share_at, shared_recipe, whole_shares, write_share
+from .filter_stencil import gradient_as_stencil
 from .problems import FilterGradient, Four
 from .products import gradient_as_product, stored_patches
 from .staging import box_at, dot, grid, output_steps, stage
@@ -145,7 +146,8 @@ def _recipe(problem: FilterGradient, kernel: Any, in_runs: bool, by_channel: boo
 
 def dot_products(problem: FilterGradient, kernel: Any, *, in_runs: bool = False) -> Recipe:
     ways = (False, True) if problem.is_depthwise and problem.groups > 1 else (False,)
-    return cheapest(*[_recipe(problem.flattened(), kernel, in_runs, by_channel) for by_channel in ways])
+    recipes = [_recipe(problem.flattened(), kernel, in_runs, by_channel) for by_channel in ways]
+    return cheapest(*recipes, *gradient_as_stencil(problem, in_runs=in_runs))
 
 
 def _own_sums(problem: FilterGradient, kernel: Any) -> Recipe:

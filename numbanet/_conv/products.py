@@ -40,9 +40,9 @@ def _weights(problem: Problem) -> Matrix:
     return Matrix(w.data, w.tap_step if _taps_are_inner(w) else w.channel_step, w.filter_step)
 
 
-def as_matrix(data: Tensor, strides: Strides) -> Matrix:
-    """pixels × channels"""
-    return Matrix(data, strides.pixel[3], strides.channel)
+def as_matrix(data: Tensor, strides: Strides, channels: int) -> Matrix:
+    """pixels × channels. Channels-first samples of one pixel count as channels last."""
+    return Matrix(data, channels if strides.channel == 1 else 1, strides.channel)
 
 
 def _is_dense(strides: Strides, sizes: tuple[int, ...], channels: int) -> bool:
@@ -56,7 +56,7 @@ def _is_dense(strides: Strides, sizes: tuple[int, ...], channels: int) -> bool:
 def own_patches(problem: Problem) -> Iterator[Patches]:
     is_pointwise = problem.w.taps == 1 and all(axis == Axis(axis.size, axis.size) for axis in problem.axes)
     if is_pointwise and problem.groups == 1 and _is_dense(problem.y_strides, problem.outputs, problem.filters):
-        yield Patches(as_matrix(problem.x, problem.x_strides))
+        yield Patches(as_matrix(problem.x, problem.x_strides, problem.channels))
 
 
 def stored_patches(problem: Problem) -> Iterator[Patches]:
@@ -118,7 +118,7 @@ def gradient_as_product(problem: FilterGradient, ways: Iterable[Patches]) -> Ite
     if problem.outputs[0] > 1 and not problem.x_strides.channel == problem.y_strides.channel == 1:
         return  # the pixels of channels-first samples are not evenly spaced
     dy, pixels, depth = (
-        as_matrix(problem.dy, problem.y_strides),
+        as_matrix(problem.dy, problem.y_strides, problem.filters),
         math.prod(problem.outputs),
         problem.channels * problem.taps,
     )

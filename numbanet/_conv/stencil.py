@@ -4,6 +4,7 @@ Each input line is loaded once, and added to every output that is still open. Wi
 channels and the sweep goes along the width. With channels first they run along the width, and it goes down the height.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -40,7 +41,7 @@ from .._simd import (
 from .._simd.runs import cover, fetch
 from .._simd.shuffles import alternate_order
 from .._tensor.permutation import permuted
-from .problems import Correlation, Strides
+from .problems import Correlation, Problem, Strides
 from .staging import dot
 
 _LONGEST_SIDE = 7
@@ -77,15 +78,17 @@ class Sweeps(NamedTuple):
     group_step: int
 
 
-def _reader(position: Any, s: Sweeps, stencil: Stencil, like: Pointer) -> Iterator[Any]:
+def tap_readers(position: Any, across: Axis, row_step: Any, stencil: Stencil, like: Pointer) -> Iterator[Any]:
     """Trace the body with a function that loads the taps across a line, at the border and then inside it.
 
     `position` is that of the first tap, across. It may lie in the padding.
     """
-    width, stride, size = lanes(like), stencil.lane_stride, s.across.size
+    width, stride, size = lanes(like), stencil.lane_stride, across.size
     if stencil.lanes_are_channels:
-        cells = [tap * s.across.dilation for tap in range(stencil.taps_across)]
-        offsets, spread, reach = [cell * s.x.pixel[2] for cell in cells], splat(0, lane_numbers(like)), 1
+        cells = [tap * across.dilation for tap in range(stencil.taps_across)]
+        # Padding is read, masked, from a row that exists: even a masked load is slow where no page is.
+        offsets = [(minimum(maximum(position + cell, 0), size - 1) - position) * row_step for cell in cells]
+        spread, reach = splat(0, lane_numbers(like)), 1
     else:  # at stride 2, a pair of loads serves a pair of taps
         cells = offsets = [tap + i * width for tap in range(0, stencil.taps_across, stride) for i in range(stride)]
         spread, reach = lane_numbers(like), width
@@ -102,6 +105,13 @@ def _reader(position: Any, s: Sweeps, stencil: Stencil, like: Pointer) -> Iterat
             return [shuffle(low, high, [pick + odd for pick in picks]) for low, high, odd in pairs]
 
         yield read
+
+
+def new_rows(across: Axis, row_step: Any, stencil: Stencil) -> list[Any]:
+    """The offsets of the input rows that the previous sheet did not read, if the stride is the same both ways."""
+    if not stencil.lanes_are_channels:
+        return [0]
+    return [tap * across.dilation * row_step for tap in range(stencil.taps_across)][-stencil.stride :]
 
 
 def _sweep(x: Pointer, step: Any, read: Any, weights: Any, span: Any, s: Sweeps, stencil: Stencil) -> Iterator[Any]:
@@ -149,8 +159,7 @@ def _sweep_segment(x: Pointer, w: Pointer, sink: Sink, index: Any, span: Any, s:
     x, sink = x + (row if by_channel else index) * x_sheet, sink_at(sink, index * y_sheet, 0 if by_channel else index)
     # The next segment follows this one in memory. It is fetched in order, which the sweeps are not.
     after, fetched, spread = span[0] + span[1], Variable(0), stencil.stride * stencil.lane_stride
-    new_rows = [(stencil.taps_across - 1 - i) * s.across.dilation * x_sheet * by_channel for i in range(2)]
-    upcoming = [x + after * stencil.stride * x_step + offset for offset in new_rows[: by_channel * stencil.stride or 1]]
+    upcoming = [x + after * stencil.stride * x_step + offset for offset in new_rows(s.across, x_sheet, stencil)]
     results = sink.data + after * y_step
     for lane in cover(s.lane_count, width):
         position = row if by_channel else lane * stencil.lane_stride - s.across.before
@@ -158,7 +167,7 @@ def _sweep_segment(x: Pointer, w: Pointer, sink: Sink, index: Any, span: Any, s:
         taps = [load(w + lane + at) if by_channel else broadcast(w + index * s.group_step + at) for at in offsets]
         weights = [taps[i : i + stencil.taps_across] for i in range(0, len(taps), stencil.taps_across)]
         bias = bias_vector(sink if by_channel else with_shared_bias(sink), lane, 0)
-        for read in _reader(position, s, stencil, x):
+        for read in tap_readers(position, s.across, x_sheet, stencil, x):
             for write in writers(sink, with_shortcut=True):
                 start, target = x + (lane if by_channel else position), Variable(span[0] * y_step + lane)
                 for total, leads in _sweep(start, x_step, read, weights, span, s, stencil):
@@ -186,32 +195,39 @@ def sweep_stencil(task: int, x: In, w: In, sink: Written[Sink], sweeps: Sweeps, 
     _sweep_segments(task, x, w, sink, sweeps, stencil)
 
 
-def _fits(problem: Correlation, by_channel: bool) -> bool:
+def stencil_for(problem: Problem) -> Stencil | None:
     _, depth, height, width = problem.axes
     if not problem.is_depthwise or depth != Axis(depth.size, depth.size) or max(problem.kernel) > _LONGEST_SIDE:
-        return False
+        return None
     if problem.padding_mode is not PaddingMode.CONSTANT or max(height.stride, width.stride) > 2 or width.dilation > 1:
-        return False
-    if by_channel:
-        reach = height.size + height.before + height.span  # masks count positions in 32 bits
-        return problem.y_strides.channel == 1 and problem.groups >= problem.lanes and reach < 1 << 30
+        return None
+    if max(abs(axis.before) + axis.size + 2 * axis.outputs + axis.span for axis in (height, width)) >= 1 << 31:
+        return None  # masks count positions in 32 bits
+    if problem.groups >= problem.lanes and problem.x_strides.channel == problem.y_strides.channel == 1:
+        return Stencil(True, width.kernel, height.kernel, width.stride, 1)
     is_dense = problem.x_strides.pixel[3] == problem.y_strides.pixel[3] == height.dilation == 1
     row_bytes = max(width.size, width.outputs) * problem.dtype.itemsize
-    return is_dense and width.outputs >= problem.lanes and row_bytes <= _LONGEST_ROW_BYTES and width.before < 1 << 30
+    if is_dense and width.outputs >= problem.lanes and row_bytes <= _LONGEST_ROW_BYTES:
+        return Stencil(False, height.kernel, width.kernel, height.stride, width.stride)
+    return None
+
+
+def segment_length(problem: Problem, stencil: Stencil) -> int:
+    *_, rows, columns = problem.outputs
+    outputs, line = (columns, problem.groups * stencil.taps_across) if stencil.lanes_are_channels else (rows, columns)
+    line_bytes = line * stencil.stride * stencil.lane_stride * problem.dtype.itemsize
+    return balanced(outputs, max(_SEGMENT_BYTES // line_bytes, _SHORTEST_SEGMENT * stencil.taps_along))
 
 
 def as_stencil(problem: Correlation) -> Iterator[Recipe]:
-    by_channel = problem.groups > 1 and problem.x_strides.channel == 1
-    if not _fits(problem, by_channel):
+    if (stencil := stencil_for(problem)) is None:
         return
     (batch, depth, height, width), w, program = problem.axes, problem.w, problem.program
+    by_channel, segment = stencil.lanes_are_channels, segment_length(problem, stencil)
     along, across = (width, height) if by_channel else (height, width)
-    stencil = Stencil(by_channel, along.kernel, across.kernel, along.stride, 1 if by_channel else width.stride)
     sheets = batch.size, depth.size, height.outputs if by_channel else problem.groups
     lane_count = problem.groups if by_channel else width.outputs
-    line_bytes = lane_count * (across.kernel if by_channel else width.stride) * along.stride * problem.dtype.itemsize
-    segment = balanced(along.outputs, max(_SEGMENT_BYTES // line_bytes, _SHORTEST_SEGMENT * along.kernel))
-    count = int(np.prod(sheets)) * ceil_div(along.outputs, segment)
+    count = math.prod(sheets) * ceil_div(along.outputs, segment)
     crowding = 3 * (problem.x_strides.pixel[3] * problem.dtype.itemsize % (2 * _LONGEST_ROW_BYTES) == 0)
     per_sweep = 40 + 3 * problem.taps + segment * (0.55 * problem.taps + 1 + 2 * by_channel + crowding)
     cycles = count * ceil_div(lane_count, problem.lanes) * per_sweep + stream_cycles(*[problem.x.nbytes] * 2) / 4

@@ -73,7 +73,10 @@ def through_patches(problem: Correlation) -> Iterator[Recipe]:
     held = max(batch * outputs * columns, (pixels + outputs * taps) * problem.lanes) * dtype.itemsize
     if problem.groups > 1 or held > MOST_PATCH_BYTES:
         return
-    patches, dy = program.tensor(batch * outputs * columns, dtype), as_matrix(problem.x, problem.x_strides)
+    patches, dy = (
+        program.tensor(batch * outputs * columns, dtype),
+        as_matrix(problem.x, problem.x_strides, problem.channels),
+    )
     by_channel, by_tap = (taps, 1) if taps > 1 and w.filter_step == taps * w.tap_step else (1, channels)
     weights = Matrix(w.data, w.channel_step, w.tap_step if by_channel > 1 else w.filter_step)
     if problem.x_strides.channel == 1:

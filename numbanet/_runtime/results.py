@@ -63,8 +63,9 @@ def _new_block(form: Form) -> _Block:
 def recycled_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """`np.empty` at the start of a page."""
     wanted = shape, dtype
-    # A thread refers to the memory before it counts, so two threads cannot both find it unused.
-    for memory, form, array in _blocks:
-        if form == wanted and getrefcount(memory) == _UNUSED:
-            return array[...]
+    for block in _blocks:
+        if block.form == wanted:
+            memory = block.memory  # referred to before it is counted, so two threads cannot both find it unused
+            if getrefcount(memory) == _UNUSED:
+                return block.array[...]
     return _new_block(wanted).array[...]

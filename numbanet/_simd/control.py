@@ -42,7 +42,7 @@ def _leave_as_written(branch: ir.Instruction) -> None:
 
 
 def opaque(value: Any) -> Any:
-    """The same integer or pointer, of which LLVM knows nothing. It then leaves a loop's addresses as they are written."""
+    """The same integer or pointer, of which LLVM knows nothing. It then leaves a loop's addresses as written."""
     kind = ir.FunctionType(value.llvm.type, [value.llvm.type])
     return value.holding(builder().asm(kind, "", "=r,0", [value.llvm], side_effect=False))
 

@@ -48,14 +48,14 @@ def _word(number: int, x: Any) -> Any:
     return convert(number, _format(x).bits)
 
 
-def _reduce(x: Any, offset: int, rough: bool = False) -> tuple[Any, Any]:
-    """Write x as n·ln 2 + r. Returns r, and a word whose low bits are n + offset. `rough` rounds ln 2 to x's dtype."""
+def _reduce(x: Any, offset: int, rough: bool = False, unit: float = 1) -> tuple[Any, Any]:
+    """Write x as n·unit·ln 2 + r. Returns r, and a word whose low bits are n + offset. `rough` rounds ln 2."""
     form = _format(x)
     rounder = 1.5 * 2**form.mantissa + offset  # floats of this size are whole numbers
-    rounded = fma(x, 1 / _LN2, rounder)
+    rounded = fma(x, 1 / (unit * _LN2), rounder)
     n = rounded - rounder
     for part in (_LN2,) if rough else form.ln2:
-        x = fma(n, -part, x)
+        x = fma(n, -unit * part, x)
     return x, _bits(rounded)
 
 
@@ -92,9 +92,9 @@ def expm1_nonpositive(x: Any) -> Any:
     return fma(fma(r * r, polynomial(r, form.expm1), r), scale, scale - 1)
 
 
-def _coth_term(r: Any) -> Any:
-    """c = r·coth(r/2), for which e^r = (c + r)/(c - r). Where a division follows anyway, this is the cheaper way."""
-    return polynomial(r * r, (2, *_format(r).coth))
+def _coth_term(r: Any, unit: float = 1) -> Any:
+    """c = r·coth(r/2), for which e^r = (c + r)/(c - r); the cheaper way if a division follows. Both are in `unit`s."""
+    return polynomial(r * r, [term * unit ** (1 - 2 * power) for power, term in enumerate((2, *_format(r).coth))])
 
 
 @traced
@@ -111,12 +111,13 @@ def sigmoid(x: Any) -> Any:
 
 @traced
 def tanh(x: Any) -> Any:
+    """With e^2x = s·(c + r)/(c - r), this is ((s - 1)c + (s + 1)r) / ((s + 1)c + (s - 1)r), which cannot cancel."""
     form = _format(x)
-    r, exponent = _reduce(minimum(abs(x) + abs(x), (form.mantissa + 4) * _LN2), form.bias, rough=True)
-    c, scale = _coth_term(r), _power_of_two(exponent, x)
-    excess, one = fma(scale - 1, c, (scale + 1) * r), c - r  # e^2|x| - 1 and 1, both times c - r
-    size = excess / (excess + (one + one))
-    return reinterpret(_bits(size) | _bits(x) ^ _bits(abs(x)), x)  # copysign, given that size is not negative
+    limit = (form.mantissa + 4) * _LN2 / 2
+    r, exponent = _reduce(minimum(maximum(x, -limit), limit), form.bias, rough=True, unit=0.5)
+    c, scale = _coth_term(r, unit=0.5), _power_of_two(exponent, x)
+    below, above = 1 - scale, 1 + scale  # 1 - s, unlike s - 1, keeps the sign of a zero
+    return fma(-below, c, above * r) / fma(above, c, -below * r)
 
 
 def _log1p_small(f: Any) -> Any:

@@ -1,0 +1,77 @@
+"""Large results: their memory is used again only when nothing shows it, and stores past the cache write the same."""
+
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import as_strided
+
+import numbanet as nn
+from numbanet._runtime import results
+
+X = np.arange(1, 100_001, dtype=np.float32)
+
+
+@pytest.fixture(autouse=True)
+def nothing_kept(monkeypatch):
+    monkeypatch.setattr(results, "_blocks", ())
+
+
+def test_dropped_memory_is_used_again_also_for_another_shape():
+    address = nn.relu(X).ctypes.data
+    again, smaller = (nn.relu(x).ctypes.data for x in (X, X[:90_000].reshape(300, 300)))
+    assert again == smaller == address
+
+
+@pytest.mark.parametrize("hold", [np.asarray, np.transpose, memoryview, np.from_dlpack, as_strided, lambda y: y[:9]])
+def test_whatever_shows_a_result_keeps_it(hold):
+    held = hold(nn.relu(X))
+    for size in (100_000, 99_000) * 20:
+        nn.relu(-X[:size])
+    assert np.asarray(held)[:9].tolist() == X[:9].tolist()
+
+
+def test_what_is_done_to_a_result_does_not_reach_the_next():
+    y = nn.relu(X)
+    y.shape, y.flags.writeable = (1000, 100), False
+    del y
+    y = nn.relu(X)
+    assert y.shape == X.shape and y.flags.writeable
+
+
+def test_threads_never_share_a_result():
+    def check(number):
+        return all((nn.add(X, number) == X + number).all() for _ in range(100))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(check, range(8)))
+
+
+def test_the_memory_that_is_kept_is_bounded(monkeypatch):
+    monkeypatch.setattr(results, "_KEPT_BYTES", 1_000_000)
+    held = [nn.relu(X) for _ in range(5)] + [nn.concat([X] * 3)]
+    memories = [weakref.ref(y.base) for y in held]
+    del held
+    assert [memory() is not None for memory in memories] == [False, False, False, True, True, False]
+
+
+LARGE = {
+    "relu": nn.relu,
+    "add": lambda x, **out: nn.add(x, x[..., :1], **out),
+    "concat": lambda x, **out: nn.concat([x, x], 1, **out),
+    "resize": lambda x, **out: nn.resize(x, scale=2, **out),
+    "resize NHWC": lambda x, **out: nn.resize(x, scale=2, data_format="NHWC", **out),
+    "max_pool": lambda x, **out: nn.max_pool(x, 3, stride=1, padding=1, **out),
+    "avg_pool NHWC": lambda x, **out: nn.avg_pool(x, 3, stride=1, padding=1, data_format="NHWC", **out),
+}
+
+
+@pytest.mark.parametrize("function", LARGE.values(), ids=LARGE)
+def test_a_result_beyond_the_cache_equals_its_samples(function):
+    x = np.random.default_rng(0).standard_normal((25, 9, 35, 268), np.float32)
+    expected = np.concatenate([function(sample[None]) for sample in x])
+    assert expected[0].nbytes < 8 << 20 <= expected.nbytes
+    unaligned = np.empty(expected.size + 1, np.float32)[1:].reshape(expected.shape)
+    assert np.array_equal(function(x), expected)
+    assert np.array_equal(function(x, out=unaligned), expected)
