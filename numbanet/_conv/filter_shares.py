@@ -3,6 +3,7 @@
 Each run gives a partial dw, and the partials are added in order. The split never follows the number of threads.
 """
 
+import os
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from .problems import FilterGradient, Filters, Strides
 from .staging import write_box
 from .windows import Boxes
 
-_PLANNED_CORES = 4
+_PLANNED_CORES = min(max(os.cpu_count() or 1, 4), 32)  # the machine's, however many threads are in use
 _MOST_PARTIAL_BYTES = 16 << 20
 _SUM_CHUNK = 2048
 

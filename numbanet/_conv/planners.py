@@ -110,9 +110,9 @@ def plan_backward_data(
     algorithm = _correlate(dy, w, plain_sink(whole), padded, wanted, True)
     batch, channels = [(0, 0)] * layout.has_batch, [(0, 0)] * layout.has_channels
     widths = batch + (widths + channels if layout.channels_last else channels + widths)
-    folded: Any = pad_backward(whole, widths, geometry.padding_mode)
-    write_flat(folded, sink)
-    program.operations[-1] = "conv_backward_data", algorithm
+    program.describe("conv_backward_data", algorithm)
+    with program.undescribed():
+        write_flat(pad_backward(whole, widths, geometry.padding_mode), sink)
     return cast(dx, dtype)
 
 
@@ -196,6 +196,7 @@ def plan_backward_bias(program: Program, dy: Tensor, *, data_format: Any) -> Ten
     layout = read_layout("dy", dy.shape, data_format, least_rank=0)
     dy, dtype = as_float("dy", dy)
     outer, inner = (layout.batch * layout.pixels, 1) if layout.channels_last else (layout.batch, layout.pixels)
-    total: Any = reduce(dy.reshape(outer, layout.channels, inner), "sum", (0, 2))
-    program.operations[-1] = "conv_backward_bias", None
+    program.describe("conv_backward_bias")
+    with program.undescribed():
+        total: Any = reduce(dy.reshape(outer, layout.channels, inner), "sum", (0, 2))
     return cast(total, dtype)

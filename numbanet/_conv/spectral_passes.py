@@ -14,6 +14,7 @@ from .._matmul.costs import (
 from .._matmul.tasks import block_at, parts, split_task
 from .._matmul.tile import panel_width
 from .._runtime.jit import In, Written, inline, kernel
+from .._runtime.threads import CORES
 from .._simd import TARGET
 from .bases import (
     Analyser,
@@ -87,7 +88,8 @@ def synthesis_pass(task: int, y: Spectrum, output: Written[Output], tiling: Tili
 def pass_tiling(problem: Problem, basis: Basis) -> Tiling:
     """Small tasks for a pass that only transforms."""
     boxes = next(basis.boxes(problem.outputs, min(tiles_that_fit(problem, basis, 8 * FILTER_CHUNK), 16)))
-    return tiling_of(problem, basis, boxes, problem.lanes * (2 if basis.parts > 1 else 4))
+    tasks_of_four = boxes.total * problem.groups * ceil_div(problem.channels, 4 * problem.lanes)
+    return tiling_of(problem, basis, boxes, problem.lanes * (2 if basis.parts > 1 or tasks_of_four < CORES else 4))
 
 
 def pass_tasks(tiling: Tiling, channels: int) -> int:

@@ -18,6 +18,7 @@ from .._matmul.costs import Recipe, balanced, stream_cycles
 from .._matmul.sinks import Sink, bias_vector, sink_at, with_shared_bias, writers
 from .._matmul.tasks import block_at, parts, split_task
 from .._runtime.jit import In, Written, kernel
+from .._runtime.threads import CORES
 from .._simd import (
     Pointer,
     Variable,
@@ -239,7 +240,7 @@ def as_stencil(problem: Correlation) -> Iterator[Recipe]:
                 problem.packed["by tap"] = permuted(w.data.reshape(problem.groups, w.taps), [1, 0])
             weights, tap_step = problem.packed["by tap"], problem.groups
         offsets = program.constant((taps.T if by_channel else taps) * tap_step, np.int64)
-        per_task = ceil_div(CHUNK // 2, segment * lane_count)
+        per_task = min(ceil_div(CHUNK // 2, segment * lane_count), ceil_div(count, 2 * CORES))
         views = problem.x_strides, problem.y_strides, offsets, w.group_step
         sweeps = Sweeps(sheets, along, across, lane_count, segment, per_task, *views)
         arguments = problem.x, weights, problem.sink, sweeps, stencil

@@ -12,6 +12,7 @@ from .._matmul.costs import Recipe, balanced, stream_cycles
 from .._matmul.sinks import Sink, plain_sink, sink_at
 from .._matmul.tasks import block_at, parts, split_task
 from .._runtime.jit import Out, Written, kernel
+from .._runtime.threads import CORES
 from .._simd import Pointer, lanes, load, loop, store, traced
 from .problems import Correlation, Strides
 from .products import MOST_PATCH_BYTES, as_matrix, product
@@ -90,7 +91,8 @@ def through_patches(problem: Correlation) -> Iterator[Recipe]:
 
     def emit() -> None:
         recipe.emit()
-        block = balanced(channels, max(_BLOCK_BYTES // (pixels * dtype.itemsize), 2 * problem.lanes), problem.lanes)
+        widest = min(_BLOCK_BYTES // (pixels * dtype.itemsize), batch * channels // CORES)
+        block = balanced(channels, max(widest, 2 * problem.lanes), problem.lanes)
         source = Matrix(patches, by_pixel, by_channel * by_column), outputs * columns, by_tap * by_column, taps
         targets = program.constant(_targets(problem), np.int64)
         plan = Unpatching(*source, targets, outputs, pixels, channels, block, problem.y_strides)

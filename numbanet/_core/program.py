@@ -61,6 +61,13 @@ class Program:
     def describe(self, operation: str, algorithm: Enum | None = None) -> None:
         self.operations.append((operation, algorithm))
 
+    @contextmanager
+    def undescribed(self) -> Iterator[None]:
+        """The operations in this block are parts of another, and a plan does not list them."""
+        count = len(self.operations)
+        yield
+        del self.operations[count:]
+
     def step(self, kernel: Any, tasks: int, *arguments: Any, cycles: float, error: str = "", flag: int = 0) -> None:
         """Run `kernel(task, *arguments)` for every task, in any order and on any threads, after all earlier steps.
 

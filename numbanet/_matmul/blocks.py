@@ -30,6 +30,7 @@ from .tasks import block_at, parts, split_task
 from .tile import TILE_DEPTH, TILE_ROWS, Left, Lines, Right, multiply_panel, panel_width
 
 _PANEL_CHUNK = 256  # rows of a panel that one task packs in advance
+_PRODUCT_CYCLES = 120  # to start that of a band and a panel
 _BAND_BYTES = TARGET.cache_bytes // 3  # the next band, and the panels, need room too
 
 
@@ -173,6 +174,9 @@ def plan_blocks(kernel: Any, a: Matrix, b: Matrix, sink: Sink, product: Product,
         reading = stream_cycles(rows * product.depth * dtype.itemsize, a.data.nbytes)
         reading += stream_cycles(columns * product.depth * dtype.itemsize, b.data.nbytes)
         cycles = overlapped(product_cycles(rows, product.depth, columns, dtype), reading)
+        cycles += (
+            _PRODUCT_CYCLES * ceil_div(rows, longest_band) * ceil_div(columns, width) * ceil_div(product.depth, depth)
+        )
         cycles += copies_a * copy_cycles(rows, product.depth, dtype, transposing=True)
         cycles += (not b_is_constant) * copy_cycles(product.depth, columns, dtype, transposing=b.column_step != 1)
         return product.batch * ceil_div(product.rows, rows) * ceil_div(product.columns, columns), cycles

@@ -29,7 +29,8 @@ from .._simd import (
     when,
     where,
 )
-from .sinks import Sink, bias_vector, writers
+from .._simd.runs import cover
+from .sinks import BIAS_BY_LANE, Sink, bias_vector, writers
 
 _BOUNCE_COLUMNS = 256
 
@@ -137,19 +138,20 @@ def zero_matrix(rows: int, columns: int, target: Pointer, pitch: int) -> None:
 
 def _write_rows(source: Matrix, rows: Any, columns: Any, sink: Sink, steps: Any, first: tuple[Any, Any]) -> None:
     width, (row_step, column_step) = lanes(source.data), steps
-    for write in writers(sink):
+    for write in writers(sink, with_shortcut=True):
         for row in loop(rows):
             start, target = source.data + row * source.row_step, (first[0] + row) * row_step + first[1] * column_step
             for is_contiguous in either((column_step == 1) & (columns >= width)):
                 if is_contiguous:
-                    for column in loop(0, columns, width):
-                        column = minimum(column, columns - width)  # overlapping is cheaper than masking
+                    for column in cover(columns, width):
                         bias = bias_vector(sink, first[1] + column, first[0] + row)
                         write(target + column, load(start + column), bias)
                     continue
-                for column in loop(columns):
-                    bias = bias_vector(sink, first[1] + column, first[0] + row, 1)
-                    write(target + column * column_step, start[column], bias[0])
+                shared = bias_vector(sink, 0, first[0] + row, 0)[0]
+                for by_lane in either(sink.bias_kind == BIAS_BY_LANE):
+                    for column in loop(columns):
+                        bias = sink.bias[first[1] + column] if by_lane else shared
+                        write(target + column * column_step, start[column], bias)
 
 
 @traced

@@ -86,6 +86,13 @@ def bias_vector(sink: Sink, first_lane: Any, shared_index: Any, live: Any = None
     return bias.value
 
 
+def _put(target: Pointer, y: Vector, live: Any) -> None:
+    if y.lanes:
+        store(target, y, live)
+    else:
+        target[0] = y
+
+
 def writers(sink: Sink, *, with_shortcut: bool = False) -> Iterator[Callable[..., None]]:
     """Trace the body with an addend and without, giving it `write(offset, sums, bias, live=None)`.
 
@@ -93,7 +100,7 @@ def writers(sink: Sink, *, with_shortcut: bool = False) -> Iterator[Callable[...
     """
     for is_bare in either(with_shortcut and is_plain(sink)):
         if is_bare:
-            yield lambda offset, sums, bias, live=None: store(sink.data + offset, sums, live)
+            yield lambda offset, sums, bias, live=None: _put(sink.data + offset, sums, live)
         else:
             yield from _changing_writers(sink)
 
@@ -108,10 +115,6 @@ def _changing_writers(sink: Sink) -> Iterator[Callable[..., None]]:
             y = fma(sums, scale, bias)
             if has_addend:
                 y = fma(load(sink.addend + offset, live) if y.lanes else sink.addend[offset], addend_scale, y)
-            y = minimum(maximum(y, low), high)
-            if y.lanes:
-                store(sink.data + offset, y, live)
-            else:
-                sink.data[offset] = y
+            _put(sink.data + offset, minimum(maximum(y, low), high), live)
 
         yield write

@@ -72,15 +72,13 @@ def plan_pool(program: Program, x: Tensor, *, return_indices: Any, **window: Any
 
 
 def _reduce_planes(operation: str, x: Tensor, layout: Layout, mode: Any) -> Any:
-    first, described = layout.has_batch + (layout.has_channels and not layout.channels_last), len(x.program.operations)
-    axes = range(first, first + layout.rank)
+    first = layout.has_batch + (layout.has_channels and not layout.channels_last)
     kernel, reduction = lookup("global_pool", mode, DataFormat.NCHW if layout.run == 1 else DataFormat.NHWC)
+    x.program.describe(operation, mode)
     if has_small_planes(x, layout):
-        y: Any = plan_small_planes(kernel, x, layout, Fold.MAX if mode in MAX_MODES else Fold.SUM)
-    else:
-        y = reduce(x, reduction, axes, keepdims=True)
-    x.program.operations[described:] = [(operation, mode)]
-    return y
+        return plan_small_planes(kernel, x, layout, Fold.MAX if mode in MAX_MODES else Fold.SUM)
+    with x.program.undescribed():
+        return reduce(x, reduction, range(first, first + layout.rank), keepdims=True)
 
 
 def plan_global_pool(program: Program, x: Tensor, *, mode: Any, data_format: Any, keepdims: Any) -> Tensor:
