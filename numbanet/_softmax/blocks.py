@@ -4,6 +4,7 @@ A pass either maps every element, or reduces each line to one number, a *statist
 for each other, which hides the latency of short ones.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -110,6 +111,11 @@ class Block:
         """The sum of each line's terms. A `slow` term leaves time to prefetch the next block."""
         raise NotImplementedError
 
+    def map_with_sum(self, result: Pointer, summand: Term, term: Callable[..., Vector]) -> None:
+        """`map`, for a term that also takes its line's sum, as `total`."""
+        total = self.sum(summand)
+        self.map(result, lambda at: term(at, total=at.of(total)))
+
     def index(self, line: Any, position: Any) -> Any:
         return self.start + line * self.line_stride + position * self.element_stride
 
@@ -152,15 +158,29 @@ class Rows(Block):
             partial.value = combine(partial.value, terms)
         return fold_lanes(combine, partial.value)
 
-    def map(self, result: Pointer, term: Term) -> None:
+    def _map_line(self, line: Any, result: Pointer, term: Term) -> None:
         width = lanes(self.dtype)
+        last = self._element(line, self.length - width, width)
+        last_value = term(last)  # before the others are written, in case the term reads `result`
+        for at in stream(self.length - self.length % width, self.dtype):
+            element = self._element(line, at.start, at.width)
+            element.store(result, term(element))
+        last.store(result, last_value)
+
+    def _sum_line(self, line: Any, term: Term) -> Any:
+        total, run = Variable(0.0), _RUN * REGISTERS_AT_ONCE * lanes(self.dtype)
+        for first in loop(0, self.length, run):
+            total.value += self._fold(line, first, minimum(self.length - first, run), term, operator.add, 0.0)
+        return convert(total.value, self.dtype)
+
+    def map(self, result: Pointer, term: Term) -> None:
         for line in loop(self.count):
-            last = self._element(line, self.length - width, width)
-            last_value = term(last)  # before the others are written, in case the term reads `result`
-            for at in stream(self.length - self.length % width, self.dtype):
-                element = self._element(line, at.start, at.width)
-                element.store(result, term(element))
-            last.store(result, last_value)
+            self._map_line(line, result, term)
+
+    def map_with_sum(self, result: Pointer, summand: Term, term: Callable[..., Vector]) -> None:
+        for line in loop(self.count):  # a line at a time, so that reading and writing overlap
+            total = self._sum_line(line, summand)
+            self._map_line(line, result, functools.partial(term, total=total))
 
     def maximum(self, term: Term) -> Pointer:
         result = self.derive(lambda: 0.0)
@@ -174,13 +194,9 @@ class Rows(Block):
                 at.prefetch(array, self.lines.ahead)
             return term(at)
 
-        result, run = self.derive(lambda: 1.0), _RUN * REGISTERS_AT_ONCE * lanes(self.dtype)
+        result = self.derive(lambda: 1.0)
         for line in loop(self.count):
-            total = Variable(0.0)
-            for first in loop(0, self.length, run):
-                count = minimum(self.length - first, run)
-                total.value += self._fold(line, first, count, prefetching_term, operator.add, 0.0)
-            result[line] = total.value
+            result[line] = self._sum_line(line, prefetching_term)
         return result
 
 

@@ -39,13 +39,14 @@ def _log(block: Block, x: Pointer, y: Pointer, scale: Any) -> None:
 
 
 def _gradient(block: Block, y: Pointer, dy: Pointer, dx: Pointer, scale: Any) -> None:
-    mean = block.derive(lambda total: total / scale, block.sum(lambda at: at.load(y) * at.load(dy)))
-    block.map(dx, lambda at: at.load(y) * (at.load(dy) - at.of(mean)))
+    share = -1 / scale
+    block.map_with_sum(
+        dx, lambda at: at.load(y) * at.load(dy), lambda at, total: at.load(y) * fma(total, share, at.load(dy))
+    )
 
 
 def _log_gradient(block: Block, y: Pointer, dy: Pointer, dx: Pointer, scale: Any) -> None:
-    total = block.sum(lambda at: at.load(dy))
-    block.map(dx, lambda at: fma(exp(at.load(y)), -at.of(total), at.load(dy)))
+    block.map_with_sum(dx, lambda at: at.load(dy), lambda at, total: fma(exp(at.load(y)), -total, at.load(dy)))
 
 
 @traced
