@@ -1,6 +1,5 @@
 """An algorithm may choose among recipes by their cost. Here the choice is forced, so that each meets every case."""
 
-import math
 import zlib
 
 import numpy as np
@@ -13,7 +12,7 @@ from numbanet._core.program import Program
 
 from .conv_reference import Case, in_format, random_case
 from .operations import SAMPLES, assert_same_bits, supported
-from .test_conv_algorithms import KEYS, check, is_direct, name_of
+from .test_conv_algorithms import KEYS, check, compute, is_direct, name_of
 from .test_memory_safety import OTHER_KINDS, TAILS, fenced_results
 
 DIRECT = [key for key in KEYS if is_direct(key)]
@@ -68,9 +67,20 @@ def test_small_depthwise_kernels(key, kernels):
             case = Case((2, groups, *spatial), (groups, 1, *kernel), stride, padding, dilation, groups)
             check(key, case, "float32", random, whole=True)
     if key.operation != "conv_backward_filter":
-        assert "sweep_stencil" in kernels or (key.data_format.name == "NCHW" and key.operation != "conv")
+        assert "sweep_stencil" in kernels
     elif key.data_format.name == "NHWC":
-        assert "filter_stencil" in kernels or key.mode.name == "CUDNN_ALGO_1"
+        assert "filter_stencil" in kernels
+
+
+@pytest.mark.parametrize("key", [key for key in STENCILS if key.operation != "conv_backward_data"], ids=name_of)
+def test_padding_takes_part_as_zeros(key, kernels):
+    case = Case((1, 16, 5, 20), (16, 1, 3, 3), (1, 1), ((1, 1),) * 2, (1, 1), 16)
+    x, w, dy = (np.ones(shape, np.float32) for shape in (case.x_shape, case.w_shape, case.y_shape))
+    w[2, 0, 0, 0] = dy[0, 2, 0, 0] = np.inf
+    with np.errstate(invalid="ignore"):
+        result, expected, _ = compute(key, case, x, w, dy)
+    assert np.isnan(expected).any()
+    np.testing.assert_array_equal(result, expected)
 
 
 @last_recipe
@@ -98,9 +108,17 @@ def test_a_stencil_keeps_nan_in_its_windows_and_fuses(kernels, data_format, stri
 )
 def test_one_plain_product_of_many_bands_and_panels(kernels, operation, mode, data_format):
     case = Case((1, 131, 23, 19), (150, 131, 3, 3), (2, 1), ((1, 0), (2, 1)), (1, 2))
-    assert math.prod(case.w_shape[1:]) > 1024
     check(key_of(operation, mode, data_format), case, "float32", np.random.default_rng(0), whole=True)
     assert "multiply_blocks" in kernels
+
+
+@last_recipe
+@pytest.mark.parametrize("data_format", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_partial_products(kernels, data_format, kernel):
+    case = Case((3, 21, 30, 22), (37, 21, kernel, kernel), (1, 1), ((0, 0),) * 2, (1, 1))
+    check(key_of("conv_backward_filter", "CUDNN_ALGO_0", data_format), case, "float32", np.random.default_rng(0), True)
+    assert {"multiply_blocks", "add_partials"} <= kernels
 
 
 @last_recipe

@@ -18,7 +18,7 @@ from .choice import cheapest, offer
 from .filter_dots import dot_products, filter_dots
 from .filter_shares import Share, Shares, share_at, shared_recipe, whole_shares, write_share
 from .problems import FilterGradient, Four
-from .products import gradient_as_product, own_patches
+from .products import gradient_as_partial_products, gradient_as_product, own_patches
 from .staging import Box, box_at, dot, list_offsets, output_steps, stage, volume
 from .windows import Window, WindowPlan, box_choices
 
@@ -155,7 +155,7 @@ def _whole_sums(problem: FilterGradient, kernel: Any) -> Recipe:
 
 
 def _partial_sums(problem: FilterGradient, kernel: Any) -> Recipe:
-    return _products(problem, kernel, has_table=False, in_runs=True)
+    return cheapest(_products(problem, kernel, has_table=False, in_runs=True), *gradient_as_partial_products(problem))
 
 
 def _partial_sums_with_table(problem: FilterGradient, kernel: Any) -> Recipe:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from .._core.tensors import Tensor
 from .._core.windows import ceil_div
 from .._matmul.copies import Matrix, write_matrix
 from .._matmul.costs import Recipe, best_split, halvings
@@ -18,8 +19,8 @@ from .problems import FilterGradient, Filters, Strides
 from .staging import write_box
 from .windows import Boxes
 
-_PLANNED_CORES = min(max(os.cpu_count() or 1, 4), 32)  # the machine's, however many threads are in use
-_MOST_PARTIAL_BYTES = 16 << 20
+PLANNED_CORES = min(max(os.cpu_count() or 1, 4), 32)  # the machine's, however many threads are in use
+MOST_PARTIAL_BYTES = 16 << 20
 _SUM_CHUNK = 2048
 
 
@@ -96,6 +97,12 @@ def add_partials(task: int, partials: In, size: int, runs: int, sink: Written[Si
     write_matrix(Matrix(total, 0, 1), 1, count, sink_at(sink, first, 0), (0, 1))
 
 
+def emit_partials_sum(partials: Tensor, sink: Sink) -> None:
+    (runs, size), total = partials.shape, partials.program.scratch(_SUM_CHUNK, partials.dtype)
+    tasks = ceil_div(size, _SUM_CHUNK)
+    partials.program.step(add_partials, tasks, partials, size, runs, sink, total, cycles=partials.size / 4)
+
+
 def whole_shares(problem: FilterGradient, boxes: Boxes, channel_block: int, filter_block: int) -> Shares:
     counts = problem.groups, problem.channels, problem.filters
     blocks = min(channel_block, problem.channels), min(filter_block, problem.filters)
@@ -114,7 +121,7 @@ def shared_recipe(
 ) -> Recipe:
     """Choose shares for `kernel(task, x, dy, sink, shares, *arguments)`, from the cycles that one box takes."""
     program, dw = problem.program, problem.w.data
-    most_runs = min(max(_MOST_PARTIAL_BYTES // dw.nbytes, 1), 64) if in_runs else 1
+    most_runs = min(max(MOST_PARTIAL_BYTES // dw.nbytes, 1), 64) if in_runs else 1
     per_box = {shares: box_cycles(shares) for shares in choices}
 
     def cost(shares: Shares) -> tuple[int, float]:
@@ -123,7 +130,7 @@ def shared_recipe(
         return shares.tasks, cycles + writing + share_cycles(shares)
 
     splits = [s._replace(runs=runs) for s in per_box for runs in halvings(min(most_runs, s.box_count), 1)]
-    shares, cycles = best_split(splits, cost, _PLANNED_CORES)
+    shares, cycles = best_split(splits, cost, PLANNED_CORES)
 
     def emit() -> None:
         partials = program.tensor((shares.runs, dw.size), dw.dtype) if shares.runs > 1 else None
@@ -140,10 +147,6 @@ def shared_recipe(
             flag=problem.flag,
         )
         if partials is not None:
-            total = program.scratch(_SUM_CHUNK, dw.dtype)
-            tasks = ceil_div(dw.size, _SUM_CHUNK)
-            program.step(
-                add_partials, tasks, partials, dw.size, shares.runs, problem.sink, total, cycles=partials.size / 4
-            )
+            emit_partials_sum(partials, problem.sink)
 
     return Recipe(cycles, emit)

@@ -9,7 +9,7 @@ from .._matmul.copies import zero_matrix
 from .._matmul.costs import Recipe, stream_cycles
 from .._matmul.sinks import Sink
 from .._runtime.jit import In, Out, Written, kernel
-from .._simd import TARGET, Pointer, Variable, either, fma, lanes, load, loop, store, traced, when
+from .._simd import TARGET, Pointer, Variable, either, fma, lanes, load, loop, store, traced
 from .._simd.runs import fetch
 from .filter_shares import Shares, share_at, shared_recipe, whole_shares, write_share
 from .problems import FilterGradient, Strides
@@ -44,8 +44,10 @@ def _add_segment(x: Pointer, dy: Pointer, box: Box, groups: int, v: Views, stenc
                 gradient, cell = load(dy + output * groups + lane), output * stencil.stride
                 for is_inside in either((first + cell >= 0) & (first + cell + stencil.taps_along <= v.width.size)):
                     for along in range(stencil.taps_along):
-                        with when(is_inside or (first + cell + along >= 0) & (first + cell + along < v.width.size)):
-                            for across, values in enumerate(read(x + (cell + along) * step + lane)):
+                        position = first + cell + along
+                        for is_data in either(is_inside or (position >= 0) & (position < v.width.size)):
+                            inputs = read(x + (cell + along) * step + lane) if is_data else [0] * stencil.taps_across
+                            for across, values in enumerate(inputs):
                                 totals[along, across].value = fma(values, gradient, totals[along, across].value)
                 fetch(next_dy + fetched.value, size)
                 for offset in new_rows(v.height, v.x.pixel[2], stencil):

@@ -6,6 +6,7 @@ where there are few pixels for each weight, and a pass that packs the weights be
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +16,12 @@ from .._core.windows import Axis
 from .._matmul.blocks import Product, multiply_blocks, plan_blocks
 from .._matmul.copies import Matrix, transposed
 from .._matmul.costs import Recipe, stream_cycles
-from .._matmul.sinks import BIAS_SHARED, NO_BIAS, Sink
+from .._matmul.sinks import BIAS_SHARED, NO_BIAS, Sink, plain_sink
+from .._matmul.tile import TILE_DEPTH
 from .._tensor.maps import move
 from .._tensor.padding import padded
 from .._tensor.walks import loops_over, strides_of
+from .filter_shares import MOST_PARTIAL_BYTES, PLANNED_CORES, emit_partials_sum
 from .problems import Correlation, FilterGradient, Filters, Problem, Strides
 
 MOST_PATCH_BYTES = 16 << 20
@@ -91,8 +94,9 @@ def stored_patches(problem: Problem) -> Iterator[Patches]:
 
 
 def product(a: Matrix, b: Matrix, sink: Sink, shape: tuple[int, ...], *, is_constant: bool = False) -> Recipe:
-    """`a` times each of a batch of `b`. `shape` is (batch, rows, depth, columns)."""
-    pairs = a.data.program.constant(np.arange(shape[0])[:, None] * [0, 1], np.int64)
+    """`shape` is (batch, rows, depth, columns). If `a` holds only one matrix, the whole batch shares it."""
+    a_step = a.data.size > shape[1] * shape[2]
+    pairs = a.data.program.constant(np.arange(shape[0])[:, None] * [a_step, 1], np.int64)
     return plan_blocks(multiply_blocks, a, b, sink, Product(shape[0], pairs, *shape[1:]), is_constant)
 
 
@@ -114,16 +118,38 @@ def as_product(problem: Correlation, patches: Patches) -> Recipe:
     return _after(patches, product(transposed(w), transposed(patches.matrix), sink, shape))
 
 
+def _gradient(problem: FilterGradient, patches: Patches, sink: Sink, runs: int) -> Recipe:
+    """A product for each of `runs` equal parts of the pixels."""
+    dy = as_matrix(problem.dy, problem.y_strides, problem.filters)
+    pixels, depth, filters = math.prod(problem.outputs) // runs, problem.channels * problem.taps, problem.filters
+    if problem.w.filter_step == 1:
+        return _after(patches, product(transposed(patches.matrix), dy, sink, (runs, depth, pixels, filters)))
+    return _after(patches, product(transposed(dy), patches.matrix, sink, (runs, filters, pixels, depth)))
+
+
+def _pixels_are_evenly_spaced(problem: FilterGradient) -> bool:
+    return problem.x_strides.channel == problem.y_strides.channel == 1
+
+
 def gradient_as_product(problem: FilterGradient, ways: Iterable[Patches]) -> Iterator[Recipe]:
-    if problem.outputs[0] > 1 and not problem.x_strides.channel == problem.y_strides.channel == 1:
-        return  # the pixels of channels-first samples are not evenly spaced
-    dy, pixels, depth = (
-        as_matrix(problem.dy, problem.y_strides, problem.filters),
-        math.prod(problem.outputs),
-        problem.channels * problem.taps,
-    )
-    for patches in ways:
-        (a, rows), (b, columns) = [(dy, problem.filters), (patches.matrix, depth)][
-            :: -1 if problem.w.filter_step == 1 else 1
-        ]
-        yield _after(patches, product(transposed(a), b, problem.sink, (1, rows, pixels, columns)))
+    if problem.outputs[0] == 1 or _pixels_are_evenly_spaced(problem):
+        yield from (_gradient(problem, patches, problem.sink, 1) for patches in ways)
+
+
+def gradient_as_partial_products(problem: FilterGradient) -> Iterator[Recipe]:
+    """For many pixels and few weights: each core reads only its own pixels."""
+    runs, pixels, dw = problem.outputs[0], math.prod(problem.outputs), problem.w.data
+    if _pixels_are_evenly_spaced(problem):
+        most = min(2 * PLANNED_CORES, max(pixels // TILE_DEPTH, 1))
+        runs = max(count for count in range(1, most + 1) if pixels % count == 0)
+    if runs == 1 or runs * dw.nbytes > MOST_PARTIAL_BYTES:
+        return
+    partials = problem.program.tensor((runs, dw.size), dw.dtype)
+    for patches in chain(own_patches(problem), stored_patches(problem)):
+        products = _gradient(problem, patches, plain_sink(partials), runs)
+
+        def emit(products: Recipe = products) -> None:
+            products.emit()
+            emit_partials_sum(partials, problem.sink)
+
+        yield Recipe(products.cycles + 2 * stream_cycles(partials.nbytes, partials.nbytes), emit)

@@ -120,15 +120,17 @@ def _sweep(x: Pointer, step: Any, read: Any, weights: Any, span: Any, s: Sweeps,
     (first, count), lag, stride = span, stencil.open_outputs - 1, stencil.stride
     phases, end = min(stride, stencil.taps_along), first + count + lag
     sums = [Variable(splat(0, x)) for _ in range(lag + 1)]  # the newest first
+    padding = [[math.prod(taps, start=0)] for taps in weights]  # what a line of zeros adds: 0, or NaN
     lines = Variable(x + (first * stride - s.along.before) * step)
 
     def advance(newest: Any = None) -> Vector:
         """Add the next lines. Given the output that they open, check that they are no padding."""
         for phase in range(phases):
             line = None if newest is None else newest * stride - s.along.before + phase
-            with when(line is None or (line >= 0) & (line < s.along.size)):
-                for across, values in enumerate(read(lines.value + phase * step)):
-                    for total, taps in zip(sums, weights[phase::stride]):
+            for is_data in either(line is None or (line >= 0) & (line < s.along.size)):
+                inputs = read(lines.value + phase * step) if is_data else [splat(1, x)]
+                for across, values in enumerate(inputs):
+                    for total, taps in zip(sums, (weights if is_data else padding)[phase::stride]):
                         total.value = fma(values, taps[across], total.value)
         lines.value += stride * step
         finished = sums[-1].value
@@ -229,9 +231,10 @@ def as_stencil(problem: Correlation) -> Iterator[Recipe]:
     sheets = batch.size, depth.size, height.outputs if by_channel else problem.groups
     lane_count = problem.groups if by_channel else width.outputs
     count = math.prod(sheets) * ceil_div(along.outputs, segment)
+    size = problem.x.nbytes
     crowding = 3 * (problem.x_strides.pixel[3] * problem.dtype.itemsize % (2 * _LONGEST_ROW_BYTES) == 0)
     per_sweep = 40 + 3 * problem.taps + segment * (0.55 * problem.taps + 1 + 2 * by_channel + crowding)
-    cycles = count * ceil_div(lane_count, problem.lanes) * per_sweep + stream_cycles(*[problem.x.nbytes] * 2) / 4
+    cycles = count * ceil_div(lane_count, problem.lanes) * per_sweep + stream_cycles(size, size) / 4
 
     def emit() -> None:
         weights, tap_step, taps = w.data, w.tap_step, problem.stored_taps.reshape(problem.kernel[2:])

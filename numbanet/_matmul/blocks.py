@@ -174,9 +174,8 @@ def plan_blocks(kernel: Any, a: Matrix, b: Matrix, sink: Sink, product: Product,
         reading = stream_cycles(rows * product.depth * dtype.itemsize, a.data.nbytes)
         reading += stream_cycles(columns * product.depth * dtype.itemsize, b.data.nbytes)
         cycles = overlapped(product_cycles(rows, product.depth, columns, dtype), reading)
-        cycles += (
-            _PRODUCT_CYCLES * ceil_div(rows, longest_band) * ceil_div(columns, width) * ceil_div(product.depth, depth)
-        )
+        products = ceil_div(rows, longest_band) * ceil_div(columns, width) * ceil_div(product.depth, depth)
+        cycles += products * _PRODUCT_CYCLES
         cycles += copies_a * copy_cycles(rows, product.depth, dtype, transposing=True)
         cycles += (not b_is_constant) * copy_cycles(product.depth, columns, dtype, transposing=b.column_step != 1)
         return product.batch * ceil_div(product.rows, rows) * ceil_div(product.columns, columns), cycles

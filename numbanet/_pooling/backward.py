@@ -30,12 +30,15 @@ from .._simd import (
     minimum,
     pointer_at,
     prefetch,
+    reinterpret,
+    shuffle,
     spans,
     traced,
     when,
 )
-from .._simd.runs import fetch_ahead, filled, stream
-from .._simd.values import as_value
+from .._simd.runs import REGISTERS_AT_ONCE, fetch_ahead, filled, stream
+from .._tensor.arithmetic import product
+from .._tensor.maps import map_broadcast
 from .folds import Cells, Fold
 from .forward import comparable, fold_windows, position_dtype
 from .geometry import MAX_MODES, MODES, Pooling, Windows, read_pooling
@@ -57,11 +60,12 @@ class Routes(NamedTuple):
 
 
 def _extreme(pick: Any, indices: Pointer, count: Any, r: Routes) -> Any:
-    width = 4 * lanes(r.word)
-    best = Variable(as_value(indices[0], r.word, width))
-    for i, live in spans(count, width):
-        best.value = pick(best.value, convert(load(indices + i, live, indices[0], width), r.word))
-    return convert(fold_lanes(pick, best.value), np.int64)
+    """Indices are read as words, since narrowing them takes longer. Only their low words count in the end."""
+    words, each = reinterpret(indices, r.word), indices.dtype.itemsize // r.word.itemsize
+    best = Variable(filled(words[0], words, REGISTERS_AT_ONCE * lanes(words)))
+    for i, live in spans(count * each, best.value.lanes):
+        best.value = pick(best.value, load(words + i, live, words[0], best.value.lanes))
+    return convert(fold_lanes(pick, shuffle(best.value, best.value, range(0, best.value.lanes, each))), np.int64)
 
 
 def _add_each(
@@ -199,12 +203,12 @@ def _windows_over_each_cell(axis: Axis, windows: Windows) -> Taps:
 
 
 def _average_gradient(kernel: Any, x: Tensor, dy: Tensor, pooling: Pooling) -> Tensor:
-    if pooling.is_global:  # one long axis fills vectors better than several short ones
-        pixels = pooling.layout.pixels
-        axes = [_windows_over_each_cell(Axis(pixels, 1, pixels), Windows(*np.array([[0], [pixels], [pixels]])))]
-    else:
-        axes = list(map(_windows_over_each_cell, pooling.axes, pooling.windows))
-    return apply_taps(kernel, dy, pooling.layout, axes).reshape(x.shape)
+    layout = pooling.layout
+    if pooling.is_global:
+        factors = dy.reshape(layout.planes, 1, layout.run), x.program.constant(1 / layout.pixels, dy.dtype)
+        return map_broadcast(product, factors, dy.dtype, (layout.planes, layout.pixels, layout.run)).reshape(x.shape)
+    axes = list(map(_windows_over_each_cell, pooling.axes, pooling.windows))
+    return apply_taps(kernel, dy, layout, axes).reshape(x.shape)
 
 
 def plan_pool_backward(program: Program, x: Tensor, dy: Tensor, indices: Tensor | None, **window: Any) -> Tensor:

@@ -135,10 +135,12 @@ def _fold_columns(task: Any, x: Pointer, shifts: Any, y: Pointer, grid: Grid, ex
         for rows in cases(count % _UNROLL, range(_UNROLL)):
             for i, live in spans(block.columns, width):
                 store(totals + i, _stacked(source, column_shifts, i, live, rows, inner, extent, fold))
-        for row in loop(count % _UNROLL, count, _UNROLL):
-            for i, live in spans(block.columns, width):
-                more = _stacked(source + row * inner, column_shifts, i, live, _UNROLL, inner, extent, fold)
-                store(totals + i, fold.combine(take(totals + i, width), more))
+        doubled = count % (2 * _UNROLL)
+        for rows, first, stop in (_UNROLL, count % _UNROLL, doubled), (2 * _UNROLL, doubled, count):
+            for row in loop(first, stop, rows):
+                for i, live in spans(block.columns, width):
+                    more = _stacked(source + row * inner, column_shifts, i, live, rows, inner, extent, fold)
+                    store(totals + i, fold.combine(take(totals + i, width), more))
         target = y + ((block.plane * grid.rows + block.first_row) * inner + block.first_column)
         _finish(totals, column_shifts, target, block.columns, extent, fold)
 
