@@ -62,14 +62,12 @@ LARGE = {
     "concat": lambda x, **out: nn.concat([x, x], 1, **out),
     "resize": lambda x, **out: nn.resize(x, scale=2, **out),
     "resize NHWC": lambda x, **out: nn.resize(x, scale=2, data_format="NHWC", **out),
-    "max_pool": lambda x, **out: nn.max_pool(x, 3, stride=1, padding=1, **out),
-    "avg_pool NHWC": lambda x, **out: nn.avg_pool(x, 3, stride=1, padding=1, data_format="NHWC", **out),
 }
 
 
 @pytest.mark.parametrize("function", LARGE.values(), ids=LARGE)
 def test_a_result_beyond_the_cache_equals_its_samples(function):
-    x = np.random.default_rng(0).standard_normal((25, 9, 35, 268), np.float32)
+    x = np.random.default_rng(0).standard_normal((25, 9, 35, 272), np.float32)
     expected = np.concatenate([function(sample[None]) for sample in x])
     assert expected[0].nbytes < 8 << 20 <= expected.nbytes
     unaligned = np.empty(expected.size + 1, np.float32)[1:].reshape(expected.shape)

@@ -104,7 +104,6 @@ def _fold_columns(line: Cells, columns: Columns, v: Variant) -> list[Any]:
 @traced
 def _pool_tile(task: Any, x: Pointer, y: Cells, lines: Cells, rows: Rows, columns: Columns, v: Variant) -> None:
     (top, bottom, left, right), pitch, lag = rows.of_task(task), columns.pitch, columns.lag
-    y = y.as_result(rows.number * rows.outputs)
     origin = left * columns.stride - columns.before  # the input column at the start of a line
     end = origin + (right - left - 1) * columns.stride + (columns.kernel - 1) * columns.dilation + 1
     first, end = maximum(origin, 0), minimum(end, columns.size)

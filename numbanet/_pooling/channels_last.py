@@ -65,7 +65,7 @@ def pool_tile(tile: Any, x: Pointer, y: Cells, rows: Rows, columns: Columns, v: 
 
 @traced
 def _pool_task(task: Any, x: Pointer, y: Cells, rows: Rows, columns: Columns, v: Variant) -> None:
-    pool_tile(rows.of_task(task), x, y.as_result(rows.number * rows.outputs * columns.channels), rows, columns, v)
+    pool_tile(rows.of_task(task), x, y, rows, columns, v)
 
 
 @kernel

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._simd import Pointer, Variable, Vector, convert, isnan, maximum, reinterpret, result_of, splat, store, where
+from .._simd import Pointer, Variable, Vector, convert, isnan, maximum, reinterpret, splat, store, where
 
 
 class Fold(Enum):
@@ -47,9 +47,6 @@ class Cells(NamedTuple):
 
     def at(self, offset: Any) -> "Cells":
         return Cells(*[None if pointer is None else pointer + offset for pointer in self])
-
-    def as_result(self, elements: Any) -> "Cells":
-        return Cells(*[None if pointer is None else result_of(pointer, elements) for pointer in self])
 
     def write(self, offset: Any, values: Vector, indices: Vector | None) -> None:
         pointer: Pointer | None

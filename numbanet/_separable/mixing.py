@@ -77,6 +77,7 @@ class Tiling(NamedTuple):
     y_plane: Any
     scratch_pitch: Any
     ring: Any  # masks a line's number into its place in scratch memory
+    aligned_size: Any  # of the result, if every store to it is aligned; otherwise 0
 
 
 class _Lines(NamedTuple):
@@ -213,7 +214,7 @@ def _mix_tile(task: Any, x: Pointer, y: Pointer, scratch: Any, rows: Any, column
     first_plane = task // (t.tile_count * t.band_count) * t.planes_per_task
     top, bottom, x_top, x_bottom = (t.bands[4 * band + i] for i in range(4))
     y_span, x_span = ((t.tiles[4 * tile + i] * t.run, t.tiles[4 * tile + i + 1] * t.run) for i in (0, 2))
-    y = result_of(y, t.planes * t.y_plane)
+    y = result_of(y, t.aligned_size)
     for plane in loop(first_plane, minimum(first_plane + t.planes_per_task, t.planes)):
         source, target = _Lines(x + plane * t.x_plane, t.x_pitch), _Lines(y + plane * t.y_plane, t.y_pitch)
         if v.at_once:

@@ -141,6 +141,9 @@ def _plan_pass(kernel: Any, x: Tensor, planes: int, rows: Taps | None, columns: 
     pieces = program.constant(bands), len(bands), program.constant(tiles), len(tiles)
     pitches = x_pitch, x_lines * x_pitch, y_pitch, y_lines * y_pitch, pitch
     tasks = ceil_div(planes, planes_per_task) * len(bands) * len(tiles)
-    tiling, row_table = Tiling(planes, planes_per_task, *pieces, run, *pitches, ring), rows and _as_constants(x, rows)
+    by_pixel = isinstance(table, Taps) and not (rows and variant.columns_first)
+    is_aligned = not np.any((run if by_pixel else tiles[:, 1] * run) % lanes(x.dtype))
+    tiling = Tiling(planes, planes_per_task, *pieces, run, *pitches, ring, y.size * is_aligned)
+    row_table = rows and _as_constants(x, rows)
     program.step(kernel, tasks, x, y, scratch, row_table, table, tiling, variant, cycles=(x.size + y.size) / 2)
     return y

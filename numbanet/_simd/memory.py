@@ -58,7 +58,8 @@ def load_transposed(rows: Sequence[Pointer]) -> Iterator[Vector]:
 def result_of(pointer: Pointer, elements: Any) -> Pointer:
     """Marks a result that is written once, in order. If it is too large to stay in the cache, stores go past that.
 
-    They then need not read each line before they fill it, which halves a store's traffic.
+    They then need not read each line before they fill it, which halves a store's traffic. But a line that also
+    takes an unaligned store costs ten times as much: where that may be common, pass 0 for `elements`.
     """
     return Pointer(pointer.llvm, pointer.dtype, as_value(elements) >= _BEYOND_CACHE_BYTES // pointer.dtype.itemsize)
 

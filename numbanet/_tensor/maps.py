@@ -43,7 +43,8 @@ def _read(x: Pointer, i: Any, stride: Any, width: int, access: str) -> Vector:
 @traced
 def _map_blocks(task: Any, inputs: tuple[Pointer, ...], y: Pointer, walk: Walk, formula: Formula, ways: Static) -> None:
     planes, rows, columns = walk.grid[:3]
-    y = result_of(y, where(columns >= _LONG_ROW, planes * rows * columns, 0))
+    is_aligned = (columns >= CHUNK) | (columns >= _LONG_ROW) & ((columns | walk.row_strides[-1]) % lanes(y) == 0)
+    y = result_of(y, where(is_aligned, planes * rows * columns, 0))
     widest = min(lanes(y), 8) if "strided" in ways.value else REGISTERS_AT_ONCE * lanes(y)
     for block in blocks(walk.grid, task):
         starts = corners(walk, block, (*inputs, y))
