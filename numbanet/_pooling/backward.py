@@ -29,7 +29,6 @@ from .._simd import (
     maximum,
     minimum,
     pointer_at,
-    prefetch,
     reinterpret,
     shuffle,
     spans,
@@ -55,7 +54,6 @@ class Routes(NamedTuple):
     pixels: Any
     outputs: Any
     batch: Any  # outputs between two clearings
-    pace: Any  # elements of dx between two prefetches
     word: Any  # a dtype that holds every index
 
 
@@ -68,10 +66,8 @@ def _extreme(pick: Any, indices: Pointer, count: Any, r: Routes) -> Any:
     return convert(fold_lanes(pick, shuffle(best.value, best.value, range(0, best.value.lanes, each))), np.int64)
 
 
-def _add_each(
-    count: Any, dx: Pointer, indices: Pointer, dy: Pointer, channels: Any, upcoming: Variable, pace: Any
-) -> None:
-    """Add each gradient to its cell, and meanwhile fetch the part of `dx` that will be cleared next."""
+def _add_each(count: Any, dx: Pointer, indices: Pointer, dy: Pointer, channels: Any) -> None:
+    """Add each gradient to its cell."""
     whole = count - count % _UNROLL
 
     def add(first: Any, number: int) -> None:
@@ -87,9 +83,6 @@ def _add_each(
         add(first, _UNROLL)
         fetch_ahead(indices + first, _UNROLL)
         fetch_ahead(dy + first, _UNROLL)
-        for _ in range(2):
-            prefetch(upcoming.value, 1)
-            upcoming.value += pace
     for output in loop(whole, count):
         add(output, 1)
 
@@ -112,11 +105,11 @@ def _route_plane(dy: Pointer, indices: Pointer, dx: Pointer, part: Any, r: Route
             first.value = _extreme(minimum, indices + start, count, r)
         with when((first.value < high) & (last.value >= low)):
             clear_up_to(minimum(last.value + 1, high))
-            upcoming, piece = Variable(dx + cleared.value * run), count if r.channels is None else run
+            piece = count if r.channels is None else run
             for source in loop(start, start + count, piece):
                 for is_all_mine in either((first.value >= low) & (last.value < high)):
                     if is_all_mine:
-                        _add_each(piece, dx, indices + source, dy + source, r.channels, upcoming, r.pace)
+                        _add_each(piece, dx, indices + source, dy + source, r.channels)
                         continue
                     for output in loop(source, source + piece):
                         with when((indices[output] >= low) & (indices[output] < high)):
@@ -180,8 +173,7 @@ def _max_gradient(kernel: Any, x: Tensor, dy: Tensor, indices: Tensor | None, po
         )
         channels = layout.run if layout.run > 1 else None
         batch = pooling.outputs if cells <= CHUNK else ceil_div(_BATCH_CELLS, layout.run)
-        pace = _UNROLL * layout.pixels // (2 * pooling.outputs)
-        sizes = layout.pixels, pooling.outputs, batch, pace, position_dtype(pooling)
+        sizes = layout.pixels, pooling.outputs, batch, position_dtype(pooling)
         routes = Routes(layout.planes, per_task, parts, channels, *sizes)
         tasks = ceil_div(layout.planes, per_task) * parts
         program.step(kernel, tasks, dy, indices, dx, routes, cycles=2 * dy.size + dx.size / 8)
