@@ -13,10 +13,8 @@ from .problems import Correlation
 
 
 def _gather(phase: Correlation, kernel: Any) -> Recipe:
-    recipes = [with_table(phase, kernel), sliding_window(phase, direct)]
-    if phase.y_strides.channel != 1:
-        recipes.append(patches_as_columns(phase, gemm))
-    return cheapest(*recipes)
+    as_columns = [patches_as_columns(phase, gemm)] if phase.y_strides.channel != 1 else []
+    return cheapest(with_table(phase, kernel), *as_columns, sliding_window(phase, direct))
 
 
 offer(BwdDataConvAlg.CUDNN_ALGO_1, implicit_precomp_gemm, by_phases(_gather))
