@@ -98,6 +98,7 @@ class _Host:
             gc.enable()
 
     def call_memory(self, workload: Workload, way: str) -> int:
+        importlib.import_module("numbanet._runtime.results").forget_blocks()  # or the result would look free
         return memory.added_by(self._cases[workload][way].run)
 
     def network_memory(self, workload: Workload, way: str) -> tuple[int, int]:

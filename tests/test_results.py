@@ -14,8 +14,8 @@ X = np.arange(1, 100_001, dtype=np.float32)
 
 
 @pytest.fixture(autouse=True)
-def nothing_kept(monkeypatch):
-    monkeypatch.setattr(results, "_blocks", ())
+def nothing_kept():
+    results.forget_blocks()
 
 
 def test_dropped_memory_is_used_again_also_for_another_shape():

@@ -37,6 +37,11 @@ def _unused_references() -> int:
 _UNUSED = _unused_references()
 
 
+def forget_blocks() -> None:
+    global _blocks
+    _blocks = ()
+
+
 def _unused_memory(size: int) -> np.ndarray | None:
     for memory, _, _ in _blocks:
         if size <= len(memory) <= size + size // 4 and getrefcount(memory) == _UNUSED:
