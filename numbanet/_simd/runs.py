@@ -76,9 +76,9 @@ def fetch(pointer: Pointer, width: int, level: int = 2) -> None:
         prefetch(pointer + offset, level)
 
 
-def fetch_ahead(pointer: Pointer, width: int) -> None:
-    """Prefetch what a stream will reach a page after these elements. The CPU loses track of streams that pause."""
-    fetch(pointer + _PREFETCH_BYTES // pointer.dtype.itemsize, width, 1)
+def fetch_ahead(pointer: Pointer, width: int, streams: int = 1) -> None:
+    """Prefetch a page ahead, shared among `streams` that go side by side. The CPU loses track of streams that pause."""
+    fetch(pointer + _PREFETCH_BYTES // streams // pointer.dtype.itemsize, width, 1)
 
 
 def filled(value: Any, like: Pointer | Vector, width: int) -> Vector:
