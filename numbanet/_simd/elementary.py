@@ -92,9 +92,9 @@ def expm1_nonpositive(x: Any) -> Any:
     return fma(fma(r * r, polynomial(r, form.expm1), r), scale, scale - 1)
 
 
-def _coth_term(r: Any, unit: float = 1) -> Any:
-    """c = r·coth(r/2), for which e^r = (c + r)/(c - r); the cheaper way if a division follows. Both are in `unit`s."""
-    return polynomial(r * r, [term * unit ** (1 - 2 * power) for power, term in enumerate((2, *_format(r).coth))])
+def _coth_term(r: Any) -> Any:
+    """c = r·coth(r/2), for which e^r = (c + r)/(c - r). Where a division follows anyway, this is the cheaper way."""
+    return polynomial(r * r, (2, *_format(r).coth))
 
 
 @traced
@@ -111,13 +111,15 @@ def sigmoid(x: Any) -> Any:
 
 @traced
 def tanh(x: Any) -> Any:
-    """With e^2x = s·(c + r)/(c - r), this is ((s - 1)c + (s + 1)r) / ((s + 1)c + (s - 1)r), which cannot cancel."""
+    """With e^2x = s·(c + r)/(c - r), this is ((s - 1)c + (s + 1)r) / ((s + 1)c + (s - 1)r), where c = r·coth r."""
     form = _format(x)
     limit = (form.mantissa + 4) * _LN2 / 2
     r, exponent = _reduce(minimum(maximum(x, -limit), limit), form.bias, rough=True, unit=0.5)
-    c, scale = _coth_term(r, unit=0.5), _power_of_two(exponent, x)
+    # c is 1 + excess, which is never rounded: a CPU without FMA would miss the bound.
+    excess = r * r * polynomial(r * r, [term * 2 * 4**power for power, term in enumerate(form.coth)])
+    scale = _power_of_two(exponent, x)
     below, above = 1 - scale, 1 + scale  # 1 - s, unlike s - 1, keeps the sign of a zero
-    return fma(-below, c, above * r) / fma(above, c, -below * r)
+    return (fma(-below, excess, above * r) - below) / (fma(above, excess, -below * r) + above)
 
 
 def _log1p_small(f: Any) -> Any:
