@@ -88,7 +88,7 @@ def _batch_norm_training(x, scale, bias):
 
 
 def _backward(problem: Problem, tensors: list[torch.Tensor], options: dict[str, Any], layout: str) -> Run:
-    """Where PyTorch's kernel needs a forward result that numbanet is not given, it has to compute that too."""
+    """PyTorch keeps what its forward pass saves, unless numbanet could be given that too and is not."""
 
     def forward_operand(index: int) -> torch.Tensor:
         return _tensor(normal(problem.shapes[index], index, problem.dtype), layout)

@@ -63,12 +63,12 @@ def plan_activation_backward(
     kernel = lookup("activation_backward", kind).kernel
     program.describe("activation_backward", kind)
     x, dtype = as_float("x", x)
-    shape = read_halves(x.shape, axis, gate)[1] if isinstance(recipe, Gated) else x.shape
+    halves: Any
+    halves, shape = read_halves(x.shape, axis, gate) if isinstance(recipe, Gated) else (None, x.shape)
     dy = read_upstream(dy, shape, x.dtype)
     if y is not None and y.shape != shape:
         raise ValueError(f"y has shape {y.shape}, but the activation's result has shape {shape}")
     if isinstance(recipe, Gated):
-        halves, _ = read_halves(x.shape, axis, gate)
         return cast(add_gated_step(kernel, recipe, halves, x, dy, program.tensor(x.shape, x.dtype)), dtype)
     if isinstance(recipe, Elementwise):
         if y is not None and recipe.formula.of_result:

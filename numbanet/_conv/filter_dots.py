@@ -3,7 +3,6 @@
 It is for depthwise and few-channel problems. The lanes run over the channels of the former, or else along the width.
 """
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,9 +95,7 @@ def filter_dots(
 
 def _recipe(problem: FilterGradient, kernel: Any, in_runs: bool, by_channel: bool) -> Recipe:
     if by_channel:
-        problem = replace(
-            problem, groups=1, filters=problem.groups, w=problem.w._replace(filter_step=problem.w.group_step)
-        )
+        problem = problem.groups_as_filters()
     dtype, width, taps, together = problem.dtype, problem.lanes, problem.taps, balanced(problem.taps, _MOST_TAPS)
 
     def operands(shares: Shares) -> list[tuple[WindowPlan, int]]:

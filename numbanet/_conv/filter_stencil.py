@@ -1,7 +1,6 @@
 """The filter gradient of a small depthwise kernel with channels last, read in place: each tap's sum is a register."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._core.windows import Axis
@@ -74,7 +73,7 @@ def gradient_as_stencil(problem: FilterGradient, *, in_runs: bool) -> Iterator[R
     if stencil is None or not stencil.lanes_are_channels or not fills_registers:
         return
     segment = segment_length(problem, stencil)
-    as_filters = replace(problem, groups=1, filters=groups, w=problem.w._replace(filter_step=problem.w.group_step))
+    as_filters = problem.groups_as_filters()
     shares = whole_shares(as_filters, Boxes(problem.outputs, (1, 1, 1, segment)), 1, groups)
     cycles = groups // problem.lanes * (30 + 3 * problem.taps + segment * (0.7 * problem.taps + 3))
     cycles += stream_cycles(segment * groups * problem.dtype.itemsize, 2 * problem.x.nbytes) / 4

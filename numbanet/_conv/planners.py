@@ -39,7 +39,7 @@ def _correlate(x: Tensor, w: Tensor, sink: Sink, geometry: Geometry, wanted: Any
     family, problem = BwdDataConvAlg if transposed else FwdConvAlg, None
     prepared, filters = w.buffer.role is Role.CONSTANT, _filters(cast(w, x.dtype, "w"), geometry)
     if transposed:
-        filters = filters._replace(filter_step=filters.channel_step, channel_step=filters.filter_step)
+        filters = filters.swapped()
     if x.size and w.size and sink.data.size:
         counts = geometry.groups, source.channels // geometry.groups, target.channels // geometry.groups
         mode = PaddingMode.CONSTANT if transposed else geometry.padding_mode

@@ -48,6 +48,10 @@ class Filters(NamedTuple):
     tap_step: int
     taps: int
 
+    def swapped(self) -> "Filters":
+        """With filters and channels in each other's place, as the data gradient sees them."""
+        return self._replace(filter_step=self.channel_step, channel_step=self.filter_step)
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -129,6 +133,10 @@ class FilterGradient(Problem):
     """w is unknown: `sink` takes it, laid out as `w` says."""
 
     dy: Any = None
+
+    def groups_as_filters(self) -> Self:
+        """A depthwise problem as one group, for a method that gives each filter an input of its own."""
+        return replace(self, groups=1, filters=self.groups, w=self.w._replace(filter_step=self.w.group_step))
 
 
 # Given a problem and the kernel that the dispatch table holds for it.

@@ -16,7 +16,7 @@ from .._core.windows import Axis
 from .._matmul.blocks import Product, multiply_blocks, plan_blocks
 from .._matmul.copies import Matrix, transposed
 from .._matmul.costs import Recipe, stream_cycles
-from .._matmul.sinks import BIAS_SHARED, NO_BIAS, Sink, plain_sink
+from .._matmul.sinks import Sink, plain_sink, with_shared_bias
 from .._matmul.tile import TILE_DEPTH
 from .._tensor.maps import move
 from .._tensor.padding import padded
@@ -33,14 +33,13 @@ class Patches(NamedTuple):
     fill: Callable[[], None] = lambda: None
 
 
-def _taps_are_inner(w: Filters) -> bool:
+def taps_are_inner(w: Filters) -> bool:
     return w.taps > 1 and w.channel_step == w.taps * w.tap_step
 
 
-def _weights(problem: Problem) -> Matrix:
+def weight_matrix(w: Filters) -> Matrix:
     """depth × filters, the depth running over taps and channels in the order in which they are stored."""
-    w = problem.w
-    return Matrix(w.data, w.tap_step if _taps_are_inner(w) else w.channel_step, w.filter_step)
+    return Matrix(w.data, w.tap_step if taps_are_inner(w) else w.channel_step, w.filter_step)
 
 
 def as_matrix(data: Tensor, strides: Strides, channels: int) -> Matrix:
@@ -79,7 +78,7 @@ def stored_patches(problem: Problem) -> Iterator[Patches]:
     channel = [(channels, steps.pop(place))]
     taps = [(axis.kernel, axis.dilation * step) for axis, step in zip(axes, steps)]
     sample, *pixels = [(axis.outputs, axis.stride * step) for axis, step in zip(axes, steps)]
-    across = channel + taps if _taps_are_inner(problem.w) else taps + channel
+    across = channel + taps if taps_are_inner(problem.w) else taps + channel
     shape, reads = zip(sample, *(pixels + across if is_last else across + pixels))
     run, step = [(1, 1), *[(size, step) for size, step in zip(shape, reads) if size > 1]][-1]
 
@@ -108,12 +107,16 @@ def _after(patches: Patches, recipe: Recipe) -> Recipe:
     return Recipe(patches.cycles + recipe.cycles, emit)
 
 
+def _pixels_are_evenly_spaced(problem: Problem) -> bool:
+    return problem.x_strides.channel == problem.y_strides.channel == 1
+
+
 def as_product(problem: Correlation, patches: Patches) -> Recipe:
-    (batch, *sizes), depth, sink, w = problem.outputs, problem.channels * problem.taps, problem.sink, _weights(problem)
-    if problem.x_strides.channel == 1 and problem.y_strides.channel == 1:
+    (batch, *sizes), depth, w = problem.outputs, problem.channels * problem.taps, weight_matrix(problem.w)
+    if _pixels_are_evenly_spaced(problem):
         shape = 1, batch * math.prod(sizes), depth, problem.filters
-        return _after(patches, product(patches.matrix, w, sink, shape, is_constant=problem.prepared))
-    sink = sink._replace(bias_kind=NO_BIAS if sink.bias_kind == NO_BIAS else BIAS_SHARED)
+        return _after(patches, product(patches.matrix, w, problem.sink, shape, is_constant=problem.prepared))
+    sink = with_shared_bias(problem.sink)
     shape = batch, problem.filters, depth, math.prod(sizes)
     return _after(patches, product(transposed(w), transposed(patches.matrix), sink, shape))
 
@@ -125,10 +128,6 @@ def _gradient(problem: FilterGradient, patches: Patches, sink: Sink, runs: int) 
     if problem.w.filter_step == 1:
         return _after(patches, product(transposed(patches.matrix), dy, sink, (runs, depth, pixels, filters)))
     return _after(patches, product(transposed(dy), patches.matrix, sink, (runs, filters, pixels, depth)))
-
-
-def _pixels_are_evenly_spaced(problem: FilterGradient) -> bool:
-    return problem.x_strides.channel == problem.y_strides.channel == 1
 
 
 def gradient_as_product(problem: FilterGradient, ways: Iterable[Patches]) -> Iterator[Recipe]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.windows import ceil_div
-from .._matmul.copies import Matrix, copy_matrix, transposed, zero_matrix
+from .._matmul.copies import Matrix, copy_matrix, corner, transposed, zero_matrix
 from .._matmul.costs import Recipe, balanced, stream_cycles
 from .._matmul.sinks import Sink, plain_sink, sink_at
 from .._matmul.tasks import block_at, parts, split_task
@@ -15,7 +15,7 @@ from .._runtime.jit import Out, Written, kernel
 from .._runtime.threads import CORES
 from .._simd import Pointer, lanes, load, loop, store, traced
 from .problems import Correlation, Strides
-from .products import MOST_PATCH_BYTES, as_matrix, product
+from .products import MOST_PATCH_BYTES, as_matrix, product, taps_are_inner, weight_matrix
 from .staging import write_box
 
 _BLOCK_BYTES = 16 << 10
@@ -47,12 +47,12 @@ def _add_rows(rows: Pointer, count: int, targets: Pointer, sums: Pointer, pitch:
 @kernel
 def sum_patches(task: int, plan: Unpatching, sink: Written[Sink], rows: Out, sums: Out) -> None:
     sample, index = split_task(task, parts(plan.channels, plan.block))
-    (first, count), patches = block_at(index, plan.block, plan.channels), plan.patches
+    first, count = block_at(index, plan.block, plan.channels)
     pitch = count + -count % lanes(sums)
     zero_matrix(plan.pixels + 1, pitch, sums, pitch)
     for tap in range(plan.taps):
-        start = patches.data + sample * plan.sample_step + tap * plan.tap_step + first * patches.column_step
-        copy_matrix(Matrix(start, patches.row_step, patches.column_step), plan.outputs, count, rows, pitch)
+        source = corner(plan.patches, sample * plan.sample_step + tap * plan.tap_step, 0, first)
+        copy_matrix(source, plan.outputs, count, rows, pitch)
         _add_rows(rows, plan.outputs, plan.targets + tap * plan.outputs, sums, pitch)
     place = sink_at(sink, sample * plan.strides.pixel[0] + first * plan.strides.channel, first)
     write_box(sums, Strides((0, 0, 0, pitch), 1), (1, 1, 1, plan.pixels), count, place, plan.strides)
@@ -68,18 +68,16 @@ def _targets(problem: Correlation) -> np.ndarray:
 
 
 def through_patches(problem: Correlation) -> Iterator[Recipe]:
-    program, w, dtype, channels, taps = problem.program, problem.w, problem.dtype, problem.filters, problem.taps
+    program, dtype, channels, taps = problem.program, problem.dtype, problem.filters, problem.taps
+    w = problem.w.swapped()  # as the forward pass sees them
     (batch, *_), outputs = problem.outputs, math.prod(problem.outputs[1:])
     pixels, columns = math.prod(axis.size for axis in problem.axes[1:]), channels * taps
     held = max(batch * outputs * columns, (pixels + outputs * taps) * problem.lanes) * dtype.itemsize
     if problem.groups > 1 or held > MOST_PATCH_BYTES:
         return
-    patches, dy = (
-        program.tensor(batch * outputs * columns, dtype),
-        as_matrix(problem.x, problem.x_strides, problem.channels),
-    )
-    by_channel, by_tap = (taps, 1) if taps > 1 and w.filter_step == taps * w.tap_step else (1, channels)
-    weights = Matrix(w.data, w.channel_step, w.tap_step if by_channel > 1 else w.filter_step)
+    patches = program.tensor(batch * outputs * columns, dtype)
+    dy, weights = as_matrix(problem.x, problem.x_strides, problem.channels), transposed(weight_matrix(w))
+    by_channel, by_tap = (taps, 1) if taps_are_inner(w) else (1, channels)
     if problem.x_strides.channel == 1:
         shape, by_pixel, by_column = (1, batch * outputs, problem.channels, columns), columns, 1
         recipe = product(dy, weights, plain_sink(patches), shape, is_constant=problem.prepared)

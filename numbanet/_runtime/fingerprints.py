@@ -1,6 +1,6 @@
 """Bytes that tell one call from another: the arrays' shapes and dtypes, and the options' exact values.
 
-Unlike a hash, they tell 1 from 1.0 and True, and 0.0 from -0.0. In machine code they take a tenth of a pickle's time.
+Unlike a hash, they tell 1 from 1.0 and True, and 0.0 from -0.0. Machine code takes them faster than a pickle.
 """
 
 from collections.abc import Callable, Collection

@@ -103,9 +103,9 @@ class _Lines(NamedTuple):
 Term = tuple[Any, Any]  # a position or a pointer, and its weight
 
 
-def _term(taps: Taps, output: Any, tap: Any) -> Term:
+def _term(taps: Taps, output: Any, first: Any, tap: Any) -> Term:
     weight = None if taps.weights is None else taps.weights[taps.weight_first[output] + tap * taps.step]
-    return taps.first[output] + tap * taps.step, weight
+    return first + tap * taps.step, weight
 
 
 def _weighted_sum(terms: Iterable[Term], i: Any, like: Pointer, width: int) -> Vector:
@@ -118,12 +118,12 @@ def _weighted_sum(terms: Iterable[Term], i: Any, like: Pointer, width: int) -> V
 
 def _mix(taps: Taps, output: Any, source: _Lines, target: _Lines, length: Any, width: int, likely: Any) -> None:
     """One output's weighted sum of lines."""
+    first, results = taps.first[output], target.at(output)
 
     def term(tap: Any) -> Term:
-        line, weight = _term(taps, output, tap)
+        line, weight = _term(taps, output, first, tap)
         return source.at(line), weight
 
-    results = target.at(output)
     for count in [1] if taps.weights is None else specialised(taps.count[output], likely):
         terms = list(map(term, range(count))) if isinstance(count, int) else None  # read once for the whole line
         for i in cover(length, width):
@@ -135,7 +135,7 @@ def _mix(taps: Taps, output: Any, source: _Lines, target: _Lines, length: Any, w
 
 def _few_terms(taps: Taps, output: Any) -> Iterator[list[Term]]:
     for count in [1] if taps.weights is None else cases(taps.count[output], range(FEW_TAPS + 1)):
-        yield [_term(taps, output, tap) for tap in range(count)]
+        yield [_term(taps, output, taps.first[output], tap) for tap in range(count)]
 
 
 def _mix_at_once(rows: Taps, line: Any, columns: Taps, span: Any, x: _Lines, y: _Lines, run: Any, width: int) -> None:
