@@ -3,11 +3,11 @@
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.casts import CHUNK, as_float, cast
+from .._core.casts import as_float, cast, task_cells
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div
 from .._runtime.jit import In, Out, kernel
@@ -23,34 +23,39 @@ def gradient(formula: Formula, x: Vector, dy: Vector, alpha: Any, beta: Any) -> 
     return where(isnan(x), x, formula.gradient(x, dy, alpha, beta))
 
 
-def _chunk(task: Any, size: Any, result: Pointer, *inputs: Pointer) -> Iterator[tuple[Any, ...]]:
+class Chunks(NamedTuple):
+    size: int  # of the whole array
+    each: int
+
+
+def _chunk(task: Any, chunks: Chunks, result: Pointer, *inputs: Pointer) -> Iterator[tuple[Any, ...]]:
     """Yields each vector of a task's inputs, after a function that stores their result."""
-    start, is_in_place = task * CHUNK, address_of(result) == address_of(inputs[0])
-    result = result_of(result + start, where(is_in_place, 0, size))
-    for at in stream(minimum(size - start, CHUNK), result):
+    start, is_in_place = task * chunks.each, address_of(result) == address_of(inputs[0])
+    result = result_of(result + start, where(is_in_place, 0, chunks.size * (1 + len(inputs))))
+    for at in stream(minimum(chunks.size - start, chunks.each), result):
         yield functools.partial(at.store, result), *[at.load(array + start) for array in inputs]
 
 
 @traced
-def _activate(task: int, x: Pointer, y: Pointer, size: int, formula: Formula, alpha: Any, beta: Any) -> None:
-    for put, values in _chunk(task, size, y, x):
+def _activate(task: int, x: Pointer, y: Pointer, chunks: Chunks, formula: Formula, alpha: Any, beta: Any) -> None:
+    for put, values in _chunk(task, chunks, y, x):
         put(formula.value(values, alpha, beta))
 
 
 @kernel
-def activate_chunk(task: int, x: In, y: Out, size: int, formula: Formula, alpha: Any, beta: Any) -> None:
-    _activate(task, x, y, size, formula, alpha, beta)
+def activate_chunk(task: int, x: In, y: Out, chunks: Chunks, formula: Formula, alpha: Any, beta: Any) -> None:
+    _activate(task, x, y, chunks, formula, alpha, beta)
 
 
 @traced
-def _differentiate(task: int, arrays: Any, size: int, formula: Formula, alpha: Any, beta: Any) -> None:
-    for put, x, dy in _chunk(task, size, *arrays):
+def _differentiate(task: int, arrays: Any, chunks: Chunks, formula: Formula, alpha: Any, beta: Any) -> None:
+    for put, x, dy in _chunk(task, chunks, *arrays):
         put(gradient(formula, x, dy, alpha, beta))
 
 
 @kernel
-def gradient_chunk(task: int, x: In, dy: In, dx: Out, size: int, formula: Formula, alpha: Any, beta: Any) -> None:
-    _differentiate(task, (dx, x, dy), size, formula, alpha, beta)
+def gradient_chunk(task: int, x: In, dy: In, dx: Out, chunks: Chunks, formula: Formula, alpha: Any, beta: Any) -> None:
+    _differentiate(task, (dx, x, dy), chunks, formula, alpha, beta)
 
 
 def _integer_bounds(low: float, high: float, dtype: np.dtype) -> tuple[Any, Any]:
@@ -80,8 +85,9 @@ def formula_cycles(recipe: Elementwise, x: Tensor) -> float:
 def add_step(chunk_kernel: Any, recipe: Elementwise, *tensors: Tensor) -> Tensor:
     """Run one of this module's kernels on tensors of one size and dtype, and return the last, which it writes."""
     y = tensors[-1]
-    arguments = *tensors, y.size, *formula_arguments(recipe, y.dtype)
-    y.program.step(chunk_kernel, ceil_div(y.size, CHUNK), *arguments, cycles=formula_cycles(recipe, y))
+    chunks = Chunks(y.size, task_cells(y.size))
+    arguments = *tensors, chunks, *formula_arguments(recipe, y.dtype)
+    y.program.step(chunk_kernel, ceil_div(*chunks), *arguments, cycles=formula_cycles(recipe, y))
     return y
 
 

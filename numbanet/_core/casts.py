@@ -5,13 +5,21 @@ from typing import Any
 import numpy as np
 
 from .._runtime.jit import In, Out, kernel
-from .._simd import Pointer, Vector, convert, isnan, lanes, load, minimum, reinterpret, spans, store, traced, where
+from .._runtime.threads import CORES
+from .._simd import CACHE_LINE, Pointer, Vector, convert, isnan, lanes, load, minimum, reinterpret, spans, store, traced, where
 from .arrays import FLOAT32, is_half
 from .tensors import Tensor
-from .windows import ceil_div
+from .windows import ceil_div, round_up
 
 # Elements in one task of a streaming kernel: long enough to hide its start, short enough to share out.
 CHUNK = 16384
+_TASKS_PER_CORE, _MOST_CHUNKS = 4, 16
+
+
+def task_cells(size: int) -> int:
+    """`CHUNK`, or more where every core still gets several tasks. Not for sums, whose order must be fixed."""
+    tasks = min(ceil_div(size, CHUNK), round_up(ceil_div(size, _MOST_CHUNKS * CHUNK), _TASKS_PER_CORE * CORES))
+    return max(round_up(ceil_div(size, max(tasks, 1)), CACHE_LINE), CHUNK)
 
 
 def _from_float16(bits: Vector) -> Vector:

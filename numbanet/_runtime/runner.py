@@ -86,6 +86,8 @@ def worker(arguments_address: int) -> None:
                         break
                     _run_task(step, first + index, bases, flags)
                     finished += 1
+            if position + step[STEP_WORDS] == table[TABLE_WORDS]:
+                return  # the launcher waits for the others
             atomic_add(shared, finished)
             expected += tasks
             spins = 0

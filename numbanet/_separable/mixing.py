@@ -77,7 +77,7 @@ class Tiling(NamedTuple):
     y_plane: Any
     scratch_pitch: Any
     ring: Any  # masks a line's number into its place in scratch memory
-    aligned_size: Any  # of the result, if every store to it is aligned; otherwise 0
+    traffic: Any  # for `result_of`
 
 
 class _Lines(NamedTuple):
@@ -128,7 +128,6 @@ def _mix(taps: Taps, output: Any, source: _Lines, target: _Lines, length: Any, w
         terms = list(map(term, range(count))) if isinstance(count, int) else None  # read once for the whole line
         for i in cover(length, width):
             store(results + i, _weighted_sum(map(term, loop(count)) if terms is None else terms, i, results, width))
-            target.fetch_ahead(results + i, width)
             for cells, _ in (terms or [])[-2:]:  # the other lines were read for the previous output
                 source.fetch_ahead(cells + i, width)
 
@@ -147,7 +146,6 @@ def _mix_at_once(rows: Taps, line: Any, columns: Taps, span: Any, x: _Lines, y: 
                 terms = [(x.at(i) + j * run, None if a is None else a * b) for i, a in down for j, b in across]
                 for i in cover(run, width):
                     store(results + i, _weighted_sum(terms, i, results, width))
-                    y.fetch_ahead(results + i, width)
                     for cells, _ in terms[-1:]:
                         x.fetch_ahead(cells + i, width)
 
@@ -186,7 +184,6 @@ def _mix_lanes(
             results = [total.value for total in totals]
         for row, result in zip(targets, results):
             store(row + left + i, result)
-            target.fetch_ahead(row + left + i, 1)
 
 
 def _mix_columns(
@@ -214,7 +211,7 @@ def _mix_tile(task: Any, x: Pointer, y: Pointer, scratch: Any, rows: Any, column
     first_plane = task // (t.tile_count * t.band_count) * t.planes_per_task
     top, bottom, x_top, x_bottom = (t.bands[4 * band + i] for i in range(4))
     y_span, x_span = ((t.tiles[4 * tile + i] * t.run, t.tiles[4 * tile + i + 1] * t.run) for i in (0, 2))
-    y = result_of(y, t.aligned_size)
+    y = result_of(y, t.traffic)
     for plane in loop(first_plane, minimum(first_plane + t.planes_per_task, t.planes)):
         source, target = _Lines(x + plane * t.x_plane, t.x_pitch), _Lines(y + plane * t.y_plane, t.y_pitch)
         if v.at_once:

@@ -143,7 +143,7 @@ def _plan_pass(kernel: Any, x: Tensor, planes: int, rows: Taps | None, columns: 
     tasks = ceil_div(planes, planes_per_task) * len(bands) * len(tiles)
     by_pixel = isinstance(table, Taps) and not (rows and variant.columns_first)
     is_aligned = not np.any((run if by_pixel else tiles[:, 1] * run) % lanes(x.dtype))
-    tiling = Tiling(planes, planes_per_task, *pieces, run, *pitches, ring, y.size * is_aligned)
+    tiling = Tiling(planes, planes_per_task, *pieces, run, *pitches, ring, (x.size + y.size) * is_aligned)
     row_table = rows and _as_constants(x, rows)
     program.step(kernel, tasks, x, y, scratch, row_table, table, tiling, variant, cycles=(x.size + y.size) / 2)
     return y

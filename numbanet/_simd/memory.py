@@ -14,7 +14,8 @@ from .target import CACHE_LINE, TARGET
 from .values import BOOL, INT64, Pointer, Value, Vector, as_value, builder, call_intrinsic, llvm_type
 
 _I32 = ir.IntType(32)
-_BEYOND_CACHE_BYTES = 8 << 20
+_BEYOND_CACHE_BYTES = 20 << 20  # read and written
+_WRITE_AHEAD_BYTES = 2048
 
 
 def leading_lanes(live: Any, width: int) -> Vector:
@@ -55,23 +56,27 @@ def load_transposed(rows: Sequence[Pointer]) -> Iterator[Vector]:
         yield from transpose_in_blocks(pieces)
 
 
-def result_of(pointer: Pointer, elements: Any) -> Pointer:
-    """Marks a result that is written once, in order. If it is too large to stay in the cache, stores go past that.
+def result_of(pointer: Pointer, traffic: Any) -> Pointer:
+    """Marks a result that is written once, in order, by work that reads and writes `traffic` elements in all.
 
-    They then need not read each line before they fill it, which halves a store's traffic. But a line that also
-    takes an unaligned store costs ten times as much: where that may be common, pass 0 for `elements`.
+    While those fit the cache, a store prefetches for later ones. Otherwise it goes past the cache, and need not read
+    its line first. But such a line costs ten times as much if it also takes an unaligned store: where that may be
+    common, pass 0 for `traffic`.
     """
-    return Pointer(pointer.llvm, pointer.dtype, as_value(elements) >= _BEYOND_CACHE_BYTES // pointer.dtype.itemsize)
+    return Pointer(pointer.llvm, pointer.dtype, as_value(traffic) >= _BEYOND_CACHE_BYTES // pointer.dtype.itemsize)
 
 
 def _store_whole(pointer: Pointer, value: Vector) -> None:
-    address, is_past_cache = _as_vector_address(pointer, value.lanes), False
-    if pointer.skips_cache is not None and value.lanes >= lanes(pointer):
-        is_past_cache = address_of(pointer) & where(pointer.skips_cache, TARGET.vector_bytes - 1, -1) == 0
-    for past_cache in either(is_past_cache):
-        written = builder().store(value.llvm, address, TARGET.vector_bytes if past_cache else pointer.dtype.itemsize)
+    address, size = _as_vector_address(pointer, value.lanes), pointer.dtype.itemsize
+    is_streamed = pointer.skips_cache is not None and value.lanes >= lanes(pointer)
+    unaligned_bits = is_streamed and address_of(pointer) & where(pointer.skips_cache, TARGET.vector_bytes - 1, -1)
+    for past_cache in either(is_streamed and unaligned_bits == 0):
+        written = builder().store(value.llvm, address, TARGET.vector_bytes if past_cache else size)
         if past_cache:
             written.set_metadata("nontemporal", builder().module.add_metadata([_I32(1)]))
+        elif is_streamed:
+            for offset in range(0, value.lanes * size, CACHE_LINE):
+                prefetch(pointer + (_WRITE_AHEAD_BYTES + offset) // size, 1)
 
 
 @traced
@@ -108,9 +113,7 @@ def gather(pointer: Pointer, offsets: Vector, live: Any = None) -> Vector:
 def prefetch(pointer: Pointer, level: int = 2) -> None:
     """Start fetching a cache line into L1 or L2. Any address is allowed."""
     address = builder().bitcast(pointer.llvm, ir.IntType(8).as_pointer())
-    for is_wanted in either(pointer.skips_cache is None or ~pointer.skips_cache):
-        if is_wanted:
-            call_intrinsic("llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(4 - level), _I32(1))
+    call_intrinsic("llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(4 - level), _I32(1))
 
 
 def local_array(dtype: Any, count: int) -> Pointer:

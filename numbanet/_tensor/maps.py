@@ -1,11 +1,12 @@
 """One kernel for every operation whose result cell is a formula of one cell of each input."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._core.casts import CHUNK
+from .._core.casts import CHUNK, task_cells
 from .._core.steps import Static
 from .._core.tensors import Tensor
 from .._runtime.jit import In, Out, kernel
@@ -44,7 +45,7 @@ def _read(x: Pointer, i: Any, stride: Any, width: int, access: str) -> Vector:
 def _map_blocks(task: Any, inputs: tuple[Pointer, ...], y: Pointer, walk: Walk, formula: Formula, ways: Static) -> None:
     planes, rows, columns = walk.grid[:3]
     is_aligned = (columns >= CHUNK) | (columns >= _LONG_ROW) & ((columns | walk.row_strides[-1]) % lanes(y) == 0)
-    y = result_of(y, where(is_aligned, planes * rows * columns, 0))
+    y = result_of(y, where(is_aligned, planes * rows * columns * (1 + ways.value.count("dense")), 0))
     widest = min(lanes(y), 8) if "strided" in ways.value else REGISTERS_AT_ONCE * lanes(y)
     for block in blocks(walk.grid, task):
         starts = corners(walk, block, (*inputs, y))
@@ -69,7 +70,7 @@ def map_loops(
     if not loops or loops[-1].strides[-1] != 1:
         loops.append(Loop(1, (1,) * (len(inputs) + 1)))
     ways = tuple({0: "repeated", 1: "dense"}.get(stride, "strided") for stride in loops[-1].strides[:-1])
-    walk = plan_walk(y.program, loops, CHUNK * 4 // min(y.dtype.itemsize, 4))
+    walk = plan_walk(y.program, loops, task_cells(math.prod(size for size, _ in loops)) * 4 // min(y.dtype.itemsize, 4))
     rows = walk.grid.planes * walk.grid.rows
     cell_cycles = 1 if "strided" in ways else y.dtype.itemsize * (len(inputs) + 1) / 64
     cycles = rows * (4 + walk.grid.columns * cell_cycles)
