@@ -5,7 +5,7 @@ import numbanet as nn
 
 from . import pooling_reference as reference
 from .formats import assert_close, assert_gradient, both_formats, in_format, normal
-from .test_pooling import INCLUDE, PROBLEMS, awkward, every_problem, window
+from .test_pooling import INCLUDE, PROBLEMS, SMALL_PLANES, awkward, every_problem, every_small_window, window
 
 
 @both_formats
@@ -36,6 +36,17 @@ def test_finite_differences(mode, data_format):
     x = normal(shape, "float64")
     dy = normal(forward(x).shape, "float64", 1)
     assert_gradient(forward, x, dy, in_format(data_format, nn.pool_backward, x, dy, mode=mode, **options))
+
+
+@every_small_window
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_average_on_small_planes(options, dtype):
+    for shape in SMALL_PLANES[:: 1 if dtype == "float32" else 3]:
+        x = normal(shape, dtype)
+        dy = normal(reference.pool(x, **options)[0].shape, dtype)
+        dy[0, 1, -1, -1], dy[1, 2, 0, 0] = np.nan, np.inf  # must reach no neighbouring line or plane
+        expected = reference.pool(x, mode="average", dy=dy, **options)[2]
+        assert_close(nn.pool_backward(x, dy, mode="average", **options), expected, x.dtype)
 
 
 @both_formats

@@ -29,9 +29,22 @@ PROBLEMS = {
     "long signal": ((1, 3, 9001), window((9,), (7,), [(4, 8)])),
     "mostly padding": ((2, 3, 3), window((40,), (9,), [(39, 39)])),
     "short rows": ((2, 35, 9, 5), window((3, 3), (2, 2), [(1, 1), (1, 1)])),
+    "large planes": ((1, 2, 171, 203), window((3, 3), (2, 2), [(1, 1), (1, 1)])),
+    "short rows, wide window": ((2, 35, 9, 5), window((4, 4), (2, 2), [(1, 1), (1, 1)])),
     "one window": ((2, 35, 7, 7), window((7, 7), (7, 7))),
 }
 every_problem = pytest.mark.parametrize(("shape", "options"), PROBLEMS.values(), ids=PROBLEMS)
+# Small planes have kernels of their own. The last window of the last case has one cell of data.
+every_small_window = pytest.mark.parametrize(
+    "options",
+    [
+        window((2, 2), (2, 2)),
+        window((3, 3), (2, 2), [(1, 1), (1, 1)]),
+        window((3, 3), (1, 1), [(1, 1), (1, 1)]),
+        window((3, 2), (2, 1), [(2, 2), (0, 1)], round_mode="ceil"),
+    ],
+)
+SMALL_PLANES = [(3, 5, 2 + width % 7, width) for width in (2, 3, 5, 7, 8, 9, 14, 16, 17, 31, 33, 47)] + [(9, 61, 7, 7)]
 
 
 def awkward(shape, dtype="float32"):
@@ -66,6 +79,19 @@ def test_ties_and_nan_go_to_the_first_cell(shape, options, data_format):
     np.testing.assert_array_equal(y, expected, strict=True)
     np.testing.assert_array_equal(indices, positions, strict=True)
     np.testing.assert_array_equal(in_format(data_format, nn.max_pool, x, **options), expected)
+
+
+@every_small_window
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_small_planes(options, dtype):
+    for shape in SMALL_PLANES[:: 1 if dtype == "float32" else 3]:
+        x = awkward(shape, dtype)
+        expected, positions, _ = reference.pool(x, **options)
+        y, indices = nn.max_pool(x, return_indices=True, **options)
+        np.testing.assert_array_equal(y, expected, strict=True)
+        np.testing.assert_array_equal(indices, positions, strict=True)
+        x = normal(shape, dtype)
+        assert_close(nn.avg_pool(x, **options), reference.pool(x, mode="average", **options)[0], x.dtype)
 
 
 @both_formats

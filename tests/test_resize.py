@@ -81,6 +81,15 @@ def test_values_and_gradient(shape, size, method, data_format):
     assert_close(dx, along_each_axis(dy, [matrix.T for matrix in matrices]), x.dtype)
 
 
+@pytest.mark.parametrize("factors", [(2, 2), (4, 3)], ids=str)
+@pytest.mark.parametrize("method", ["linear", "nearest", "cubic"])
+def test_whole_factors_on_small_planes(factors, method):
+    for height, width in (1, 2), (5, 3), (7, 7), (3, 8), (4, 9), (6, 20), (2, 35):
+        x = normal((3, 23, height, width))
+        matrices = [half_pixel_matrix(cells, cells * factor, method) for cells, factor in zip(x.shape[2:], factors)]
+        assert_close(nn.resize(x, scale=factors, method=method), along_each_axis(x, matrices), x.dtype)
+
+
 @both_formats
 @pytest.mark.parametrize("shape", [(1, 40, 45, 300), (1, 1, 45, 9001), (1, 3, 1100, 40)], ids=str)
 def test_tiles_meet_without_seams(shape, data_format):

@@ -6,7 +6,21 @@ import numpy as np
 
 from .._runtime.jit import In, Out, kernel
 from .._runtime.threads import CORES
-from .._simd import CACHE_LINE, Pointer, Vector, convert, isnan, lanes, load, minimum, reinterpret, spans, store, traced, where
+from .._simd import (
+    CACHE_LINE,
+    Pointer,
+    Vector,
+    convert,
+    isnan,
+    lanes,
+    load,
+    minimum,
+    reinterpret,
+    spans,
+    store,
+    traced,
+    where,
+)
 from .arrays import FLOAT32, is_half
 from .tensors import Tensor
 from .windows import ceil_div, round_up

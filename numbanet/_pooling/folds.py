@@ -48,11 +48,11 @@ class Cells(NamedTuple):
     def at(self, offset: Any) -> "Cells":
         return Cells(*[None if pointer is None else pointer + offset for pointer in self])
 
-    def write(self, offset: Any, values: Vector, indices: Vector | None) -> None:
+    def write(self, offset: Any, values: Vector, indices: Vector | None, live: Any = None) -> None:
         pointer: Pointer | None
         for pointer, vector in zip(self, (values, indices)):
             if pointer is not None:
-                store(pointer + offset, vector)
+                store(pointer + offset, vector, live)
 
 
 class Running:

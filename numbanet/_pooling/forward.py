@@ -20,6 +20,7 @@ from .channels_last import plan_channels_last, pool_channels_last
 from .folds import Cells, Fold
 from .geometry import MAX_MODES, MODES, Pooling, read_mode, read_pooling
 from .small_planes import has_small_planes, plan_small_planes, pool_small_planes
+from .strips import fits_strips, plan_strips
 
 _LONGEST_FLOAT32_SUM = 4096
 
@@ -46,6 +47,9 @@ def fold_windows(x: Tensor, y: Cells, pooling: Pooling) -> None:
     index_dtype = None if y.indices is None else position_dtype(pooling)
     if x.dtype.kind != "f" and pooling.fold is Fold.MAX_OF_NUMBERS:
         pooling = pooling._replace(fold=Fold.MAX)
+    if fits_strips(x, y, pooling):
+        plan_strips(x, y, pooling)
+        return
     if has_short_rows(x, pooling):
         plan_across_planes(x, y, pooling, index_dtype)
         return

@@ -10,9 +10,10 @@ import numpy as np
 from .._core.layouts import Layout
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div, round_up
-from .._simd import lanes
+from .._simd import lanes, skips_cache
 from .._simd.runs import run_width
 from .mixing import FEW_TAPS, LaneTaps, Tiling, Variant
+from .phases import find_variant, plan_phases
 from .taps import Taps
 
 _TILE_ELEMENTS, _TASK_ELEMENTS = 16384, 65536
@@ -104,6 +105,9 @@ def _plan_pass(kernel: Any, x: Tensor, planes: int, rows: Taps | None, columns: 
     y = program.tensor(planes * y_lines * y_pitch, x.dtype)
     if y.size == 0:
         return y
+    if rows and run == 1 and (phased := find_variant(x, y, rows, columns)):
+        plan_phases(x, y, planes, rows, columns, phased)
+        return y
 
     longest = max(_TILE_ELEMENTS * columns.outputs // max(x_pitch, y_pitch), _LEAST_COLUMNS if rows or run < 64 else 1)
     tiles = _pieces(columns, longest)
@@ -137,7 +141,10 @@ def _plan_pass(kernel: Any, x: Tensor, planes: int, rows: Taps | None, columns: 
         lines = variant.group + (_live_lines(rows, bands) - 1 if variant.columns_first else variant.group)
         pitch, ring = round_up(int(spans.max()), 16) | 16, (1 << (lines - 1).bit_length()) - 1
         scratch = program.scratch((ring + 1) * pitch, x.dtype)
-        variant = replace(variant, row_width=run_width(int(spans.min()), x.dtype), row_taps=_usual_taps(rows))
+        row_width = run_width(int(spans.min()), x.dtype)
+        if variant.columns_first and skips_cache(x.size + y.size, x.dtype):  # so that no line is written twice
+            row_width = max(math.gcd(row_width, *spans.ravel()), min(row_width, lanes(x.dtype)))
+        variant = replace(variant, row_width=row_width, row_taps=_usual_taps(rows))
     pieces = program.constant(bands), len(bands), program.constant(tiles), len(tiles)
     pitches = x_pitch, x_lines * x_pitch, y_pitch, y_lines * y_pitch, pitch
     tasks = ceil_div(planes, planes_per_task) * len(bands) * len(tiles)

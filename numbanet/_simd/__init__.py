@@ -30,6 +30,7 @@ from .memory import (
     address_of,
     broadcast,
     gather,
+    lanes_inside,
     leading_lanes,
     load,
     load_transposed,
@@ -38,11 +39,23 @@ from .memory import (
     pointer_at,
     prefetch,
     result_of,
+    skips_cache,
     store,
 )
 from .numba_types import traced
 from .operators import define_operators
-from .shuffles import any_lane, fold_lanes, lane_numbers, permute_lanes, shuffle, sum_lanes, transpose, vector_of
+from .shuffles import (
+    any_lane,
+    fold_lanes,
+    interleave,
+    lane_numbers,
+    permute_lanes,
+    regroup,
+    shuffle,
+    sum_lanes,
+    transpose,
+    vector_of,
+)
 from .target import CACHE_LINE, TARGET
 from .values import Pointer, Vector
 

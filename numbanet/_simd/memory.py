@@ -23,6 +23,13 @@ def leading_lanes(live: Any, width: int) -> Vector:
     return vector_of(range(width), np.int32) < maximum(minimum(as_value(live, INT64), width), 0)
 
 
+def lanes_inside(first: Any, size: Any, like: Pointer, width: int) -> Vector:
+    """A mask of the lanes for which 0 <= first + lane < size. Both must fit 31 bits."""
+    word = np.dtype(f"i{max(like.dtype.itemsize, 4)}")
+    positions = vector_of(range(width), word) + as_value(first, word)
+    return ~positions & positions - as_value(size, word) < 0  # a sign bit is what a masked load takes
+
+
 def _as_vector_address(pointer: Pointer, width: int) -> ir.Value:
     return builder().bitcast(pointer.llvm, llvm_type(pointer.dtype, width).as_pointer())
 
@@ -56,6 +63,11 @@ def load_transposed(rows: Sequence[Pointer]) -> Iterator[Vector]:
         yield from transpose_in_blocks(pieces)
 
 
+def skips_cache(traffic: Any, dtype: np.dtype) -> Any:
+    """Whether work that reads and writes this many elements is too large for the cache to keep its result."""
+    return traffic >= _BEYOND_CACHE_BYTES // dtype.itemsize
+
+
 def result_of(pointer: Pointer, traffic: Any) -> Pointer:
     """Marks a result that is written once, in order, by work that reads and writes `traffic` elements in all.
 
@@ -63,7 +75,7 @@ def result_of(pointer: Pointer, traffic: Any) -> Pointer:
     its line first. But such a line costs ten times as much if it also takes an unaligned store: where that may be
     common, pass 0 for `traffic`.
     """
-    return Pointer(pointer.llvm, pointer.dtype, as_value(traffic) >= _BEYOND_CACHE_BYTES // pointer.dtype.itemsize)
+    return Pointer(pointer.llvm, pointer.dtype, skips_cache(as_value(traffic), pointer.dtype))
 
 
 def _store_whole(pointer: Pointer, value: Vector) -> None:

@@ -7,11 +7,22 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from .arithmetic import lanes
+from .arithmetic import convert, lanes, reinterpret
 from .numba_types import traced
-from .values import BOOL, Value, Vector, builder, constant, llvm_type
+from .target import CPU_FEATURES
+from .values import BOOL, Value, Vector, builder, call_intrinsic, constant, llvm_type
 
 _INT32 = np.dtype(np.int32)
+# By a vector's bytes. LLVM finds these by itself only while the lane numbers are loaded right beside their use.
+_WORD_PERMUTES = {
+    size: f"llvm.x86.{name}"
+    for size, feature, name in (
+        (16, "+avx", "avx.vpermilvar.ps"),
+        (32, "+avx2", "avx2.permps"),
+        (64, "+avx512f", "avx512.permvar.sf.512"),
+    )
+    if feature in CPU_FEATURES.split(",")
+}
 
 
 def vector_of(numbers: Sequence[Any], dtype: Any) -> Vector:
@@ -32,6 +43,23 @@ def shuffle(first: Vector, second: Vector, picks: Iterable[int]) -> Vector:
     return Value(builder().shuffle_vector(first.llvm, second.llvm, mask.llvm), first.dtype, mask.lanes)
 
 
+def regroup(vectors: Sequence[Vector], picks: Sequence[int]) -> Vector:
+    """`shuffle` for any number of vectors, and as many picks as one has lanes."""
+    width, result = vectors[0].lanes, vectors[0]
+    result = shuffle(result, result, [pick % width for pick in picks])
+    for number, vector in enumerate(vectors[1:], 1):
+        keep_or_take = [width + pick % width if pick // width == number else lane for lane, pick in enumerate(picks)]
+        result = shuffle(result, vector, keep_or_take)
+    return result
+
+
+def interleave(vectors: Sequence[Vector]) -> list[Vector]:
+    """The first lane of each vector, then the second of each, and so on, in as many vectors."""
+    width, count = vectors[0].lanes, len(vectors)
+    picks = [cell % count * width + cell // count for cell in range(count * width)]
+    return [regroup(vectors, picks[start : start + width]) for start in range(0, len(picks), width)]
+
+
 def alternate_order(dtype: np.dtype, width: int) -> list[int]:
     """The order in which every other element of two vectors is picked with no shuffle across 128-bit blocks."""
     register, half = lanes(dtype), 8 // dtype.itemsize
@@ -43,6 +71,11 @@ def alternate_order(dtype: np.dtype, width: int) -> list[int]:
 @traced
 def permute_lanes(vector: Vector, picks: Vector) -> Vector:
     """`shuffle` with run-time lane numbers, which must be in range."""
+    size = vector.dtype.itemsize
+    if size >= 4 and (name := _WORD_PERMUTES.get(size * vector.lanes)):
+        words, picks = reinterpret(vector, np.float32), convert(picks, f"i{size}")
+        picks = picks if size == 4 else reinterpret(picks << 1 | picks << 33 | 1 << 32, _INT32)
+        return reinterpret(words.holding(call_intrinsic(name, words.llvm.type, words.llvm, picks.llvm)), vector)
     result = vector.llvm.type(ir.Undefined)
     for lane in range(vector.lanes):
         result = builder().insert_element(result, vector[picks[lane]].llvm, constant(lane, _INT32))

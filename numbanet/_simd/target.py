@@ -19,15 +19,17 @@ class Target(NamedTuple):
     tile_depth: int
     # What one task may keep hot: a cautious share of a core's L2 cache.
     cache_bytes: int
+    # Whether a load can skip lanes at little cost. Elsewhere LLVM loads such a vector lane by lane.
+    masks_loads: bool
 
 
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", 64, 32, 6, 4, 512, 768 << 10),
-        Target("avx2", 32, 16, 6, 2, 512, 384 << 10),
-        Target("neon", 16, 32, 6, 4, 512, 384 << 10),
-        Target("sse", 16, 16, 4, 2, 512, 192 << 10),
+        Target("avx512", 64, 32, 6, 4, 512, 768 << 10, True),
+        Target("avx2", 32, 16, 6, 2, 512, 384 << 10, True),
+        Target("neon", 16, 32, 6, 4, 512, 384 << 10, False),
+        Target("sse", 16, 16, 4, 2, 512, 192 << 10, False),
     )
 }
 

@@ -1,6 +1,6 @@
 """`permute`: a copy of rows where the last axis stays, and otherwise cache-sized blocks of register transposes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from .._core.options import is_integer, is_sequence, read_axis
 from .._core.program import Program
 from .._core.tensors import Tensor
 from .._runtime.jit import In, Out, kernel
-from .._simd import Pointer, Vector, lanes, load_transposed, loop, minimum, shuffle, store, traced
+from .._simd import Pointer, interleave, lanes, load_transposed, loop, minimum, regroup, store, traced
 from .._simd.runs import cover
 from .maps import as_words, move
 from .walks import (
@@ -84,16 +84,6 @@ def transpose_tiles(task: int, x: In, y: Out, walk: Walk, stage: Any, in_order: 
     _transpose_blocks(task, x, y, walk, stage, in_order)
 
 
-def _regrouped(vectors: list[Vector], picks: Sequence[int]) -> Vector:
-    """The lanes numbered `picks` of the vectors laid end to end."""
-    width, result = vectors[0].lanes, vectors[0]
-    result = shuffle(result, result, [pick % width for pick in picks])
-    for number, vector in enumerate(vectors[1:], 1):
-        keep_or_take = [width + pick % width if pick // width == number else lane for lane, pick in enumerate(picks)]
-        result = shuffle(result, vector, keep_or_take)
-    return result
-
-
 @traced
 def _weave_blocks(task: Any, x: Pointer, y: Pointer, walk: Walk, weave: Weave) -> None:
     width, count = weave.width, weave.channels
@@ -105,13 +95,12 @@ def _weave_blocks(task: Any, x: Pointer, y: Pointer, walk: Walk, weave: Weave) -
             pixel = minimum(start, last)  # may step back into another task's pixels, and write the same values there
             if weave.interleave:
                 planes = [take(source + (c * walk.column_strides[0] + pixel), width) for c in range(count)]
-                for k in range(count):
-                    picks = [cell % count * width + cell // count for cell in range(k * width, (k + 1) * width)]
-                    store(target + (pixel * count + k * width), _regrouped(planes, picks))
+                for k, woven in enumerate(interleave(planes)):
+                    store(target + (pixel * count + k * width), woven)
             else:
                 cells = [take(source + (pixel * count + k * width), width) for k in range(count)]
                 for c in range(count):
-                    store(target + (c * walk.row_strides[1] + pixel), _regrouped(cells, range(c, count * width, count)))
+                    store(target + (c * walk.row_strides[1] + pixel), regroup(cells, range(c, count * width, count)))
 
 
 @kernel
