@@ -75,7 +75,7 @@ def fenced_results(sample, arguments, at_end):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(calls, "_recent", {})
         patch.setattr(executable, "_WORTH_RECYCLING", 0)
-        patch.setattr(executable, "recycled_empty", empty)
+        patch.setattr(executable, "recycler", lambda: empty)
         patch.setattr(constants, "aligned_empty", empty)
         patch.setattr(program, "clean", lambda *given: copy(clean(*given)))
         patch.setattr(tables, "_SMALL_WORKSPACE", 0)

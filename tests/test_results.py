@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import numbanet as nn
 from numbanet._runtime import results
+from numbanet._simd import skips_cache
 
 X = np.arange(1, 100_001, dtype=np.float32)
 
@@ -67,9 +68,9 @@ LARGE = {
 
 @pytest.mark.parametrize("function", LARGE.values(), ids=LARGE)
 def test_a_result_beyond_the_cache_equals_its_samples(function):
-    x = np.random.default_rng(0).standard_normal((25, 9, 35, 272), np.float32)
+    x = np.random.default_rng(0).standard_normal((33, 9, 35, 272), np.float32)
     expected = np.concatenate([function(sample[None]) for sample in x])
-    assert expected[0].nbytes < 8 << 20 <= expected.nbytes
+    assert skips_cache(x.size + expected.size, x.dtype) and not skips_cache(2 * expected[0].size, x.dtype)
     unaligned = np.empty(expected.size + 1, np.float32)[1:].reshape(expected.shape)
     assert np.array_equal(function(x), expected)
     assert np.array_equal(function(x, out=unaligned), expected)

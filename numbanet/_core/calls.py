@@ -49,9 +49,8 @@ def call(planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, 
         if not all(array is None or type(array) is np.ndarray for array in arrays):
             return _call_on_any_arrays(planner, arrays, options, out)
         executable = _find(planner, arrays, options)
-    if len(arrays) != len(executable.inputs):
-        arrays = [array for array in arrays if array is not None]
-    return executable.run(arrays, out)
+    result = executable.attempt(arrays, out)
+    return executable.run_with_care([x for x in arrays if x is not None], out) if result is None else result
 
 
 def _call_on_any_arrays(planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any], out: Any) -> Any:

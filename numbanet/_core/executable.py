@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime.results import recycled_empty
+from .._runtime.attempts import builtin_attempt
+from .._runtime.results import recycler
 from .arrays import as_array, check_out, clean
 from .casts import copy
 from .constants import fold_constants
@@ -26,6 +27,10 @@ def _as_result(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def _decline(inputs: Sequence[Any], out: Any) -> None:
+    return None
+
+
 class Executable:
     def __init__(self, program: Program, results: Tensor | tuple[Tensor, ...]) -> None:
         self.returns_tuple = isinstance(results, tuple)
@@ -35,16 +40,15 @@ class Executable:
         self.inputs = self.table.forms[: len(program.inputs) - self.reads_out]
         self.results = self.table.forms[len(program.inputs) :]
         self.shape, self.dtype = self.results[0]
-        self._is_simple = not (self.returns_tuple or self.reads_out)
-        self._empty: Any = recycled_empty if tensors[0].nbytes >= _WORTH_RECYCLING else np.empty
+        self._empty: Any = recycler() if tensors[0].nbytes >= _WORTH_RECYCLING else np.empty
+        is_simple = not (self.returns_tuple or self.reads_out)
+        # It passes over inputs that are None, and leaves whatever is unusual to `run_with_care` by returning None.
+        self.attempt = builtin_attempt(self.table.run, self._empty, self.shape, self.dtype) if is_simple else _decline
 
     def run(self, inputs: Sequence[Any], out: Any = None) -> Any:
         """Run on anything that can be read as arrays of the planned shapes. `out` takes the first result."""
-        if self._is_simple:
-            result = self._empty(self.shape, self.dtype) if out is None else out
-            if not self.table.run(*inputs, result):
-                return result
-        return self._run_with_care(inputs, out)
+        result = self.attempt(inputs, out) if len(inputs) == len(self.inputs) else None
+        return self.run_with_care(inputs, out) if result is None else result
 
     def _cleaned(self, values: Sequence[Any]) -> Iterator[np.ndarray]:
         for index, (value, (shape, dtype)) in enumerate(zip(values, self.inputs)):
@@ -53,7 +57,7 @@ class Executable:
                 raise ValueError(f"input {index} has shape {array.shape}, but the plan was made for {shape}")
             yield clean(f"input {index}", array, dtype)
 
-    def _run_with_care(self, values: Sequence[Any], out: Any) -> Any:
+    def run_with_care(self, values: Sequence[Any], out: Any) -> Any:
         if len(values) != len(self.inputs):
             raise TypeError(f"the plan takes {len(self.inputs)} array(s) and optionally out, not {len(values)}")
         inputs = list(self._cleaned(values))

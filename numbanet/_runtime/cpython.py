@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from .._simd import Pointer, pointer_at, traced
+from .._simd import Pointer, address_of, local_array, pointer_at, traced
+from .._simd.calls import call_address
 from .native import entry_of
 
 # The words of an object, which the C interfaces fix. Every object has a type, and a float its value after that.
 TYPE = object.__basicsize__ // 8 - 1
+HAS_GIL = TYPE == 1  # then the first word counts the references, and no other thread can change it
 FLOAT_VALUE = TYPE + 1
 DATA, NDIM, SHAPE, _, _, DTYPE, FLAGS = range(TYPE + 1, TYPE + 8)
 DTYPE_CODES = TYPE + 2  # a dtype's kind, letter, byte order and number
@@ -23,14 +25,17 @@ C_INT = 0xFFFFFFFF  # the bits of a word that hold an `int`
 
 # Before a built-in function's own words lie the addresses of these objects, and then of these functions.
 _OBJECTS = None, np.ndarray, int, float, str, tuple, list
-NONE, NDARRAY, INT, FLOAT, STR, TUPLE, LIST = range(-18, -11)
+NONE, NDARRAY, INT, FLOAT, STR, TUPLE, LIST = range(-23, -16)
 _FUNCTIONS = (
     *("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_Clear", "PyLong_FromLongLong", "PyBytes_FromStringAndSize"),
     *("PyLong_AsLongLongAndOverflow", "PyUnicode_AsUTF8AndSize", "PySequence_Size"),
     *("PyTuple_GetItem", "PyList_GetItem", "PyDict_Next"),
+    *("Py_IncRef", "Py_DecRef", "PySequence_Tuple", "PyObject_RichCompareBool", "PyObject_Vectorcall"),
 )
-RELEASE_GIL, TAKE_GIL, CLEAR_ERROR, NEW_INT, NEW_BYTES = range(-11, -6)
-READ_INT, READ_STR, LENGTH, TUPLE_ITEM, LIST_ITEM, NEXT_IN_DICT = range(-6, 0)
+RELEASE_GIL, TAKE_GIL, CLEAR_ERROR, NEW_INT, NEW_BYTES = range(-16, -11)
+READ_INT, READ_STR, LENGTH, TUPLE_ITEM, LIST_ITEM, NEXT_IN_DICT = range(-11, -5)
+ADD_REFERENCE, DROP_REFERENCE, AS_TUPLE, COMPARE, CALL = range(-5, 0)
+EQUAL = 2  # for COMPARE
 
 _FASTCALL = 0x80
 
@@ -69,3 +74,19 @@ def data_of(array: int) -> Pointer:
 @traced
 def bound_words(self: int) -> Pointer:
     return data_of(self) + len(_addresses)
+
+
+@traced
+def held(bound: Pointer, value: int) -> int:
+    """The object, with one more reference, as a function must return it."""
+    call_address(bound[ADD_REFERENCE], value)
+    return value
+
+
+@traced
+def call_object(bound: Pointer, function: int, *arguments: int) -> int:
+    """A new reference to what a Python callable returns, or 0 if it raised."""
+    words = local_array(np.int64, len(arguments))
+    for index, argument in enumerate(arguments):
+        words[index] = argument
+    return call_address(bound[CALL], function, address_of(words), len(arguments), 0)

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
+from .._core.casts import task_cells
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div
 from .._simd import Vector, convert
@@ -34,12 +35,13 @@ def _longest_run(shape: tuple[int, ...], axes: Collection[int]) -> list[int]:
 
 
 def _cut(outer: int, count: int, inner: int) -> tuple[Grid, int]:
-    """The tasks of a pass, and how much of the reduced axis each takes. Both follow from the shape alone."""
+    """The tasks of a pass, and how much of the reduced axis is one piece, which follows from the shape alone."""
     columns = min(inner, MOST_TOTALS)
     piece = max(_TASK_CELLS // columns, _LEAST_PIECE)
-    pieces, together = max(ceil_div(count, piece), 1), max(_TASK_CELLS // (max(count, 1) * columns), 1)
+    cells = max(task_cells(outer * count * inner), _TASK_CELLS)
+    pieces, together = max(ceil_div(count, piece), 1), max(cells // (max(count, 1) * columns), 1)
     if inner == 1:
-        return Grid(1, outer, pieces, 1, min(together, MOST_TOTALS), 1), piece
+        return Grid(1, outer, pieces, 1, min(together, MOST_TOTALS) if pieces == 1 else 1, cells // piece), piece
     return Grid(outer, pieces, inner, together, 1, columns), piece
 
 

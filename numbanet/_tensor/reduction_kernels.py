@@ -99,19 +99,20 @@ def _row_total(x: Pointer, shift: Any, count: Any, extent: Extent, fold: Fold) -
 def _fold_rows(task: Any, x: Pointer, shifts: Any, y: Pointer, grid: Grid, extent: Extent, fold: Fold) -> None:
     totals = local_array(extent.identity.dtype, MOST_TOTALS)
     for block in blocks(grid, task):
-        start = block.first_column * extent.piece
-        for i in loop(block.rows):
-            row = block.first_row + i
-            shift = None if shifts is None else repeat(shifts + row, _width(x, extent))
-            count = minimum(extent.length - start, extent.piece)
-            totals[i] = _row_total(x + (row * extent.length + start), shift, count, extent, fold)
-        row_shifts = None if shifts is None else shifts + block.first_row
-        _finish(totals, row_shifts, y + (block.first_row * grid.columns + block.first_column), block.rows, extent, fold)
+        for piece in loop(block.first_column, block.first_column + block.columns):
+            start = piece * extent.piece
+            for i in loop(block.rows):
+                row = block.first_row + i
+                shift = None if shifts is None else repeat(shifts + row, _width(x, extent))
+                count = minimum(extent.length - start, extent.piece)
+                totals[i] = _row_total(x + (row * extent.length + start), shift, count, extent, fold)
+            row_shifts = None if shifts is None else shifts + block.first_row
+            _finish(totals, row_shifts, y + (block.first_row * grid.columns + piece), block.rows, extent, fold)
 
 
 @kernel
 def fold_rows(task: int, x: In, shifts: Any, y: Out, grid: Grid, extent: Extent, fold: Fold) -> None:
-    """For inner = 1. The grid is (1, outer, pieces), and a task takes one piece of a row or several whole rows."""
+    """For inner = 1. The grid is (1, outer, pieces), and a task takes pieces of one row or several whole rows."""
     _fold_rows(task, x, shifts, y, grid, extent, fold)
 
 
