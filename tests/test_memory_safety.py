@@ -12,6 +12,7 @@ import sys
 import numpy as np
 import pytest
 
+import numbanet as nn
 from numbanet._core import calls, constants, executable, program, tables
 from numbanet._samples import Problem
 from numbanet._simd import CACHE_LINE, TARGET
@@ -91,6 +92,24 @@ def test_no_access_beyond_an_array(sample):
         for problem, arguments, expected in supported(sample, OTHER_KINDS + tails, dtype):
             for at_end in True, False:
                 assert_same_bits(fenced_results(sample, arguments, at_end), expected, (problem, dtype))
+
+
+@pytest.mark.parametrize("sample", [sample for sample in SAMPLES if "pool" in sample.name], ids=str)
+def test_no_access_beyond_a_large_plane(sample):
+    problems = [Problem(1, 1, 1, (171, 203), kernel, stride) for kernel, stride in ((3, 1), (3, 2), (2, 2))]
+    for problem, arguments, expected in supported(sample, problems):
+        for at_end in True, False:
+            assert_same_bits(fenced_results(sample, arguments, at_end), expected, problem)
+
+
+@pytest.mark.parametrize("at_end", [True, False])
+@pytest.mark.parametrize("method", ["nearest", "cubic"])
+def test_no_access_beyond_an_upsampled_plane(method, at_end):
+    for width in range(5, 19):
+        x = fenced((1, 3, 6, width), np.float32, at_end)
+        x[...] = 1
+        y = nn.resize(x, scale=2, method=method, out=fenced((1, 3, 12, 2 * width), np.float32, at_end))
+        np.testing.assert_allclose(y, 1, rtol=1e-6)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="asks the kernel to read the page")

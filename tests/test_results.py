@@ -8,8 +8,8 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import numbanet as nn
+from numbanet._core import casts
 from numbanet._runtime import results
-from numbanet._simd import skips_cache
 
 X = np.arange(1, 100_001, dtype=np.float32)
 
@@ -70,7 +70,7 @@ LARGE = {
 def test_a_result_beyond_the_cache_equals_its_samples(function):
     x = np.random.default_rng(0).standard_normal((33, 9, 35, 272), np.float32)
     expected = np.concatenate([function(sample[None]) for sample in x])
-    assert skips_cache(x.size + expected.size, x.dtype) and not skips_cache(2 * expected[0].size, x.dtype)
+    assert 2 * expected[0].nbytes < casts._CACHED_BYTES <= x.nbytes + expected.nbytes
     unaligned = np.empty(expected.size + 1, np.float32)[1:].reshape(expected.shape)
     assert np.array_equal(function(x), expected)
     assert np.array_equal(function(x, out=unaligned), expected)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.casts import as_float, cast, task_cells
+from .._core.casts import as_float, cast, outgrows_cache, task_cells
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div
 from .._runtime.jit import In, Out, kernel
-from .._simd import Pointer, Vector, address_of, isnan, lanes, minimum, result_of, traced, where
+from .._simd import Pointer, Vector, isnan, lanes, minimum, result_of, traced, where
 from .._simd.runs import stream
 from .formulas import Formula
 from .kinds import Elementwise
@@ -26,12 +26,13 @@ def gradient(formula: Formula, x: Vector, dy: Vector, alpha: Any, beta: Any) -> 
 class Chunks(NamedTuple):
     size: int  # of the whole array
     each: int
+    skips_cache: bool
 
 
 def _chunk(task: Any, chunks: Chunks, result: Pointer, *inputs: Pointer) -> Iterator[tuple[Any, ...]]:
     """Yields each vector of a task's inputs, after a function that stores their result."""
-    start, is_in_place = task * chunks.each, address_of(result) == address_of(inputs[0])
-    result = result_of(result + start, where(is_in_place, 0, chunks.size * (1 + len(inputs))))
+    start = task * chunks.each
+    result = result_of(result + start, chunks.skips_cache)
     for at in stream(minimum(chunks.size - start, chunks.each), result):
         yield functools.partial(at.store, result), *[at.load(array + start) for array in inputs]
 
@@ -85,9 +86,9 @@ def formula_cycles(recipe: Elementwise, x: Tensor) -> float:
 def add_step(chunk_kernel: Any, recipe: Elementwise, *tensors: Tensor) -> Tensor:
     """Run one of this module's kernels on tensors of one size and dtype, and return the last, which it writes."""
     y = tensors[-1]
-    chunks = Chunks(y.size, task_cells(y.size))
+    chunks = Chunks(y.size, task_cells(y.size), y is not tensors[0] and outgrows_cache(*tensors))
     arguments = *tensors, chunks, *formula_arguments(recipe, y.dtype)
-    y.program.step(chunk_kernel, ceil_div(*chunks), *arguments, cycles=formula_cycles(recipe, y))
+    y.program.step(chunk_kernel, ceil_div(y.size, chunks.each), *arguments, cycles=formula_cycles(recipe, y))
     return y
 
 

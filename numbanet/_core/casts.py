@@ -28,6 +28,14 @@ from .windows import ceil_div, round_up
 # Elements in one task of a streaming kernel: long enough to hide its start, short enough to share out.
 CHUNK = 16384
 _TASKS_PER_CORE, _MOST_CHUNKS = 4, 16
+# What work may read and write and still find in the last-level cache. One core has less to gain, since it cannot use
+# up the memory's bandwidth, and on a shared machine less of that cache.
+_CACHED_BYTES = (12 if CORES == 1 else 20) << 20
+
+
+def outgrows_cache(*tensors: Tensor) -> bool:
+    """Whether the result of work on these tensors had better go past the cache."""
+    return sum(tensor.nbytes for tensor in tensors) >= _CACHED_BYTES
 
 
 def task_cells(size: int) -> int:

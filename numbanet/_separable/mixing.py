@@ -17,6 +17,7 @@ from .._simd import (
     Vector,
     cases,
     convert,
+    either,
     fma,
     gather,
     load,
@@ -77,7 +78,8 @@ class Tiling(NamedTuple):
     y_plane: Any
     scratch_pitch: Any
     ring: Any  # masks a line's number into its place in scratch memory
-    traffic: Any  # for `result_of`
+    skips_cache: Any
+    pairs_lines: Any
 
 
 class _Lines(NamedTuple):
@@ -132,22 +134,54 @@ def _mix(taps: Taps, output: Any, source: _Lines, target: _Lines, length: Any, w
                 source.fetch_ahead(cells + i, width)
 
 
-def _few_terms(taps: Taps, output: Any) -> Iterator[list[Term]]:
-    for count in [1] if taps.weights is None else cases(taps.count[output], range(FEW_TAPS + 1)):
-        yield [_term(taps, output, taps.first[output], tap) for tap in range(count)]
+def _few_terms(taps: Taps, *outputs: Any) -> Iterator[list[list[Term]]]:
+    """The terms of each output. They all have the same cells."""
+    first = taps.first[outputs[0]]
+    for count in [1] if taps.weights is None else cases(taps.count[outputs[0]], range(FEW_TAPS + 1)):
+        yield [[_term(taps, output, first, tap) for tap in range(count)] for output in outputs]
 
 
-def _mix_at_once(rows: Taps, line: Any, columns: Taps, span: Any, x: _Lines, y: _Lines, run: Any, width: int) -> None:
-    """A line of pixels straight from the cells around each, so that the stores never pause."""
-    for down in _few_terms(rows, line):
+def _lines_over_the_same_cells(rows: Taps, top: Any, bottom: Any, may_pair: Any) -> Iterator[list[Any]]:
+    """Loop over the lines, two at a time where only their weights differ."""
+    done = Variable(top)
+    for line in loop(top, bottom):
+        with when(line == done.value):
+            below = minimum(line + 1, bottom - 1)
+            is_alike = (rows.first[below] == rows.first[line]) & (rows.count[below] == rows.count[line])
+            for is_pair in either(is_alike & (below > line) & may_pair):
+                yield [line, below] if is_pair else [line]
+                done.value += 1 + is_pair
+
+
+def _total(terms: Iterable[tuple[Vector, Any]], zeros: Vector) -> Vector:
+    total = zeros
+    for values, weight in terms:
+        total = values if weight is None else values * weight if total is zeros else fma(values, weight, total)
+    return total
+
+
+def _mix_at_once(
+    rows: Taps, lines: list[Any], columns: Taps, span: Any, x: _Lines, y: _Lines, run: Any, width: int
+) -> None:
+    """Lines of pixels straight from the cells around each, so that the stores never pause."""
+    zeros = filled(0, y.origin, width)
+    for downs in _few_terms(rows, *lines):
+        sources, targets = [x.at(line) for line, _ in downs[0]], list(map(y.at, lines))
+        # Two streams past the cache hinder each other, while one in it and one past it take the time of the slower.
+        targets[:-1] = map(result_of, targets[:-1])
         for column in loop(*span):
-            results = y.at(line) + column * run
-            for across in _few_terms(columns, column):
-                terms = [(x.at(i) + j * run, None if a is None else a * b) for i, a in down for j, b in across]
+            for (across,) in _few_terms(columns, column):
                 for i in cover(run, width):
-                    store(results + i, _weighted_sum(terms, i, results, width))
-                    for cells, _ in terms[-1:]:
-                        x.fetch_ahead(cells + i, width)
+                    mixed = [
+                        _total([(load(cells + (j * run + i), width=width), b) for j, b in across], zeros)
+                        for cells in sources
+                    ]
+                    for target, down in zip(targets, downs):
+                        store(
+                            target + (column * run + i), _total([(line, a) for line, (_, a) in zip(mixed, down)], zeros)
+                        )
+                    for cells, (j, _) in zip(sources[-1:], across[-1:]):
+                        x.fetch_ahead(cells + (j * run + i), width)
 
 
 def _pick(cells: Pointer, picks: Vector, row_length: Any, v: Variant) -> Vector:
@@ -211,13 +245,13 @@ def _mix_tile(task: Any, x: Pointer, y: Pointer, scratch: Any, rows: Any, column
     first_plane = task // (t.tile_count * t.band_count) * t.planes_per_task
     top, bottom, x_top, x_bottom = (t.bands[4 * band + i] for i in range(4))
     y_span, x_span = ((t.tiles[4 * tile + i] * t.run, t.tiles[4 * tile + i + 1] * t.run) for i in (0, 2))
-    y = result_of(y, t.traffic)
+    y = result_of(y, t.skips_cache)
     for plane in loop(first_plane, minimum(first_plane + t.planes_per_task, t.planes)):
         source, target = _Lines(x + plane * t.x_plane, t.x_pitch), _Lines(y + plane * t.y_plane, t.y_pitch)
         if v.at_once:
-            for line in loop(top, bottom):
-                span = t.tiles[4 * tile], t.tiles[4 * tile + 1]
-                _mix_at_once(rows, line, columns, span, source, target, t.run, v.column_width)
+            span = t.tiles[4 * tile], t.tiles[4 * tile + 1]
+            for lines in _lines_over_the_same_cells(rows, top, bottom, t.pairs_lines):
+                _mix_at_once(rows, lines, columns, span, source, target, t.run, v.column_width)
             continue
         if v.columns_first:
             half_way, done = _Lines(scratch - y_span[0], t.scratch_pitch, t.ring), Variable(x_top)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from .._core.casts import outgrows_cache
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div
 from .._runtime.jit import In, Out, kernel
@@ -24,7 +25,6 @@ from .._simd import (
     load_where,
     loop,
     opaque,
-    skips_cache,
     store,
     traced,
     when,
@@ -148,7 +148,7 @@ def mix_phases(task: int, x: In, y: Out, planes: Planes, variant: Variant) -> No
 def find_variant(x: Tensor, y: Tensor, rows: Taps, columns: Taps) -> Variant | None:
     """None if this kernel does not suit the map."""
     register, length = lanes(x.dtype), columns.outputs
-    streams = skips_cache(x.size + y.size, x.dtype) and length % register == 0 and length > REGISTERS_AT_ONCE * register
+    streams = outgrows_cache(x, y) and length % register == 0 and length > REGISTERS_AT_ONCE * register
     if streams or not suits_strips(max(rows.outputs * length, rows.size * columns.size), x.dtype):
         return None
     down, across = find_pattern(rows), find_pattern(columns)

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.casts import outgrows_cache
 from .._core.layouts import Layout
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div, round_up
-from .._simd import lanes, skips_cache
+from .._simd import lanes
 from .._simd.runs import run_width
 from .mixing import FEW_TAPS, LaneTaps, Tiling, Variant
 from .phases import find_variant, plan_phases
@@ -19,6 +20,7 @@ from .taps import Taps
 _TILE_ELEMENTS, _TASK_ELEMENTS = 16384, 65536
 _LEAST_COLUMNS, _LEAST_LINES = 16, 32  # of a tile whose neighbours repeat the work at its edges
 _UNROLLED_TAPS = 8
+_PAIRED_BYTES = 32 << 20  # half of a larger result would not stay in the cache
 _MOST_LANE_ENTRIES = 1 << 23
 
 
@@ -142,7 +144,7 @@ def _plan_pass(kernel: Any, x: Tensor, planes: int, rows: Taps | None, columns: 
         pitch, ring = round_up(int(spans.max()), 16) | 16, (1 << (lines - 1).bit_length()) - 1
         scratch = program.scratch((ring + 1) * pitch, x.dtype)
         row_width = run_width(int(spans.min()), x.dtype)
-        if variant.columns_first and skips_cache(x.size + y.size, x.dtype):  # so that no line is written twice
+        if variant.columns_first and outgrows_cache(x, y):  # so that no line is written twice
             row_width = max(math.gcd(row_width, *spans.ravel()), min(row_width, lanes(x.dtype)))
         variant = replace(variant, row_width=row_width, row_taps=_usual_taps(rows))
     pieces = program.constant(bands), len(bands), program.constant(tiles), len(tiles)
@@ -150,7 +152,16 @@ def _plan_pass(kernel: Any, x: Tensor, planes: int, rows: Taps | None, columns: 
     tasks = ceil_div(planes, planes_per_task) * len(bands) * len(tiles)
     by_pixel = isinstance(table, Taps) and not (rows and variant.columns_first)
     is_aligned = not np.any((run if by_pixel else tiles[:, 1] * run) % lanes(x.dtype))
-    tiling = Tiling(planes, planes_per_task, *pieces, run, *pitches, ring, (x.size + y.size) * is_aligned)
+    tiling = Tiling(
+        planes,
+        planes_per_task,
+        *pieces,
+        run,
+        *pitches,
+        ring,
+        is_aligned and outgrows_cache(x, y),
+        y.nbytes < _PAIRED_BYTES,
+    )
     row_table = rows and _as_constants(x, rows)
     program.step(kernel, tasks, x, y, scratch, row_table, table, tiling, variant, cycles=(x.size + y.size) / 2)
     return y

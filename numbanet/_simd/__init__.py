@@ -39,7 +39,6 @@ from .memory import (
     pointer_at,
     prefetch,
     result_of,
-    skips_cache,
     store,
 )
 from .numba_types import traced

@@ -14,7 +14,6 @@ from .target import CACHE_LINE, TARGET
 from .values import BOOL, INT64, Pointer, Value, Vector, as_value, builder, call_intrinsic, llvm_type
 
 _I32 = ir.IntType(32)
-_BEYOND_CACHE_BYTES = 20 << 20  # read and written
 _WRITE_AHEAD_BYTES = 2048
 
 
@@ -63,19 +62,13 @@ def load_transposed(rows: Sequence[Pointer]) -> Iterator[Vector]:
         yield from transpose_in_blocks(pieces)
 
 
-def skips_cache(traffic: Any, dtype: np.dtype) -> Any:
-    """Whether work that reads and writes this many elements is too large for the cache to keep its result."""
-    return traffic >= _BEYOND_CACHE_BYTES // dtype.itemsize
+def result_of(pointer: Pointer, skips_cache: Any = False) -> Pointer:
+    """Marks a result that is written once, in order: a store prefetches for later ones, or else goes past the cache.
 
-
-def result_of(pointer: Pointer, traffic: Any) -> Pointer:
-    """Marks a result that is written once, in order, by work that reads and writes `traffic` elements in all.
-
-    While those fit the cache, a store prefetches for later ones. Otherwise it goes past the cache, and need not read
-    its line first. But such a line costs ten times as much if it also takes an unaligned store: where that may be
-    common, pass 0 for `traffic`.
+    It then need not read its line first. But such a line costs ten times as much if it takes an unaligned store
+    too, or is written twice.
     """
-    return Pointer(pointer.llvm, pointer.dtype, skips_cache(as_value(traffic), pointer.dtype))
+    return Pointer(pointer.llvm, pointer.dtype, as_value(skips_cache))
 
 
 def _store_whole(pointer: Pointer, value: Vector) -> None:

@@ -26,6 +26,7 @@ from .._simd import (
     maximum,
     minimum,
     reinterpret,
+    result_of,
     shuffle,
     splat,
     where,
@@ -180,7 +181,7 @@ class Rows(Block):
     def map_with_sum(self, result: Pointer, summand: Term, term: Callable[..., Vector]) -> None:
         for line in loop(self.count):  # a line at a time, so that reading and writing overlap
             total = self._sum_line(line, summand)
-            self._map_line(line, result, functools.partial(term, total=total))
+            self._map_line(line, result_of(result), functools.partial(term, total=total))
 
     def maximum(self, term: Term) -> Pointer:
         result = self.derive(lambda: 0.0)

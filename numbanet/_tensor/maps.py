@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._core.casts import CHUNK, task_cells
+from .._core.casts import CHUNK, outgrows_cache, task_cells
 from .._core.steps import Static
 from .._core.tensors import Tensor
 from .._runtime.jit import In, Out, kernel
-from .._simd import Pointer, Vector, gather, lanes, loop, result_of, store, traced, vector_of, where
+from .._simd import Pointer, Vector, gather, lanes, loop, result_of, store, traced, vector_of
 from .._simd.runs import REGISTERS_AT_ONCE, cover
 from .walks import (
     Loop,
@@ -28,7 +28,9 @@ from .walks import (
 
 Formula = Callable[..., Any]
 
-_LONG_ROW = 256  # shorter rows of a result may lie apart, and leave many cache lines half written
+# Shorter rows of a result may lie apart, and leave many cache lines half written. A row whose last vector overlaps the
+# one before writes some lines twice.
+_LONG_ROW, _LONG_OVERLAPPING_ROW = 256, 2048
 
 
 def same(x: Any, *unused: Any) -> Any:
@@ -42,10 +44,10 @@ def _read(x: Pointer, i: Any, stride: Any, width: int, access: str) -> Vector:
 
 
 @traced
-def _map_blocks(task: Any, inputs: tuple[Pointer, ...], y: Pointer, walk: Walk, formula: Formula, ways: Static) -> None:
-    planes, rows, columns = walk.grid[:3]
-    is_aligned = (columns >= CHUNK) | (columns >= _LONG_ROW) & ((columns | walk.row_strides[-1]) % lanes(y) == 0)
-    y = result_of(y, where(is_aligned, planes * rows * columns * (1 + ways.value.count("dense")), 0))
+def _map_blocks(
+    task: Any, inputs: tuple[Pointer, ...], y: Pointer, walk: Walk, skips_cache: bool, formula: Formula, ways: Static
+) -> None:
+    y = result_of(y, skips_cache)
     widest = min(lanes(y), 8) if "strided" in ways.value else REGISTERS_AT_ONCE * lanes(y)
     for block in blocks(walk.grid, task):
         starts = corners(walk, block, (*inputs, y))
@@ -58,8 +60,10 @@ def _map_blocks(task: Any, inputs: tuple[Pointer, ...], y: Pointer, walk: Walk, 
 
 
 @kernel
-def map_cells(task: int, inputs: tuple[In, ...], y: Out, walk: Walk, formula: Formula, ways: Static) -> None:
-    _map_blocks(task, inputs, y, walk, formula, ways)
+def map_cells(
+    task: int, inputs: tuple[In, ...], y: Out, walk: Walk, skips_cache: bool, formula: Formula, ways: Static
+) -> None:
+    _map_blocks(task, inputs, y, walk, skips_cache, formula, ways)
 
 
 def map_loops(
@@ -74,7 +78,13 @@ def map_loops(
     rows = walk.grid.planes * walk.grid.rows
     cell_cycles = 1 if "strided" in ways else y.dtype.itemsize * (len(inputs) + 1) / 64
     cycles = rows * (4 + walk.grid.columns * cell_cycles)
-    y.program.step(by, walk.grid.tasks, tuple(inputs), y, walk, formula, Static(ways), cycles=cycles)
+    columns, wide = walk.grid.columns, REGISTERS_AT_ONCE * lanes(y.dtype)
+    is_aligned = (
+        columns >= (_LONG_OVERLAPPING_ROW if columns % wide else _LONG_ROW)
+        and walk.row_strides[-1] % lanes(y.dtype) == 0
+    )
+    skips_cache = (columns >= CHUNK or is_aligned) and outgrows_cache(*inputs, y)
+    y.program.step(by, walk.grid.tasks, tuple(inputs), y, walk, skips_cache, formula, Static(ways), cycles=cycles)
 
 
 def broadcast_shape(inputs: Sequence[Tensor]) -> tuple[int, ...]:

@@ -31,6 +31,8 @@ from .walks import Grid, blocks, fitted_cover, repeat, take
 MOST_TOTALS = 1024
 # Vectors that are combined with each other before they join a running total.
 _UNROLL = 4
+# The two halves of such a row are read side by side, which keeps more cache lines in flight.
+_LONG_ROW = 8192
 
 
 @dataclass(frozen=True)
@@ -83,11 +85,15 @@ def _total(values: list[Any], shift: Any, extent: Extent, fold: Fold) -> Any:
 
 def _row_total(x: Pointer, shift: Any, count: Any, extent: Extent, fold: Fold) -> Any:
     width = _width(x, extent)
-    total, whole = Variable(_identities(extent, width)), count - count % (_UNROLL * width)
-    for i in loop(0, whole, _UNROLL * width):
-        fetch_ahead(x + i, _UNROLL * width)
-        values = [take(x + (i + k * width), width) for k in range(_UNROLL)]
-        total.value = fold.combine(total.value, _total(values, shift, extent, fold))
+    step = _UNROLL * width
+    total, whole = Variable(_identities(extent, width)), count - count % step
+    half = where(count >= _LONG_ROW, whole // (2 * step) * step, 0)
+    for first, stop, offsets in (0, half, (0, half)), (2 * half, whole, (0,)):
+        for i in loop(first, stop, step):
+            if len(offsets) == 1:
+                fetch_ahead(x + i, step)
+            values = [take(x + offset + (i + k * width), width) for offset in offsets for k in range(_UNROLL)]
+            total.value = fold.combine(total.value, _total(values, shift, extent, fold))
     for i, live in spans(count - whole, width):
         term = _total([load(x + (whole + i), live, 0, width)], shift, extent, fold)
         term = term if live is None else where(leading_lanes(live, width), term, extent.identity)
