@@ -29,6 +29,7 @@ from .._simd import (
     result_of,
     shuffle,
     splat,
+    when,
     where,
 )
 from .._simd.runs import REGISTERS_AT_ONCE, Place, fetch, stream
@@ -179,9 +180,14 @@ class Rows(Block):
             self._map_line(line, result, term)
 
     def map_with_sum(self, result: Pointer, summand: Term, term: Callable[..., Vector]) -> None:
-        for line in loop(self.count):  # a line at a time, so that reading and writing overlap
-            total = self._sum_line(line, summand)
-            self._map_line(line, result_of(result), functools.partial(term, total=total))
+        # Line by line, so that reading and writing overlap; and one behind, so that nothing waits for a sum.
+        total = Variable(convert(0.0, self.dtype))
+        for line in loop(self.count + 1):
+            previous = functools.partial(term, total=total.value)
+            with when(line < self.count):
+                total.value = self._sum_line(line, summand)
+            with when(line > 0):
+                self._map_line(line - 1, result_of(result), previous)
 
     def maximum(self, term: Term) -> Pointer:
         result = self.derive(lambda: 0.0)

@@ -41,7 +41,7 @@ def _log(block: Block, x: Pointer, y: Pointer, scale: Any) -> None:
 def _gradient(block: Block, y: Pointer, dy: Pointer, dx: Pointer, scale: Any) -> None:
     share = -1 / scale
     block.map_with_sum(
-        dx, lambda at: at.load(y) * at.load(dy), lambda at, total: at.load(y) * fma(total, share, at.load(dy))
+        dx, lambda at: at.load(y) * at.load(dy), lambda at, total: at.load(y) * (at.load(dy) + total * share)
     )
 
 
