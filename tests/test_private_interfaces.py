@@ -7,6 +7,7 @@ import ctypes
 import sys
 import threading
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
 import pytest
@@ -39,6 +40,13 @@ def test_layout_of_a_float_and_of_a_dtype():
     assert ctypes.cast(id(number), ctypes.POINTER(ctypes.c_double))[cpython.FLOAT_VALUE] == 2.5
     codes = ctypes.string_at(id(dtype) + 8 * cpython.DTYPE_CODES, 8)
     assert (codes[:3], int.from_bytes(codes[4:], sys.byteorder)) == (b"ih>", dtype.num)
+
+
+@pytest.mark.skipif(not cpython.HAS_GIL, reason="references are then counted elsewhere")
+def test_the_first_word_of_an_object_counts_its_references():
+    holders = [np.zeros(3)] * 5
+    word = ctypes.c_int64.from_address(id(holders[0]))
+    assert word.value & cpython.C_INT == 5
 
 
 def test_meaning_of_array_flags():
@@ -81,13 +89,27 @@ def test_the_compiler_lock_is_reentrant_and_holds_up_compilation():
 @pytest.mark.skipif(threads.CORES == 1, reason="one thread needs no launcher")
 def test_the_threading_layers_launcher_gives_each_iteration_its_words():
     assert threads.start_threads()
-    parallel_for, get_num_threads = threads.LAYER.tolist()
+    parallel_for, get_num_threads = (
+        llvm.address_of_symbol("numba_parallel_for"),
+        int(threads.LAYER[threads.GET_NUM_THREADS]),
+    )
     team, seen = ctypes.CFUNCTYPE(ctypes.c_int)(get_num_threads)(), []
     word, words = ctypes.c_int64, ctypes.POINTER(ctypes.c_int64)
     body = ctypes.CFUNCTYPE(None, words, words, words, word)(lambda args, count, *_: seen.append((*args[:2], count[0])))
     launch = ctypes.CFUNCTYPE(None, type(body), words, words, words, word, word, word, word)(parallel_for)
     launch(body, (word * 2)(42, 0), (word * 1)(team), (word * 2)(0, 1), 0, 0, 2, team)
     assert sorted(seen) == [(42, index, 1) for index in range(numba.get_num_threads())]
+
+
+def test_openmps_launcher_gives_each_thread_a_number_of_its_own():
+    threads.start_threads()
+    parallel, _, thread_number = threads.LAYER.tolist()
+    if not thread_number:
+        pytest.skip("OpenMP is not launched directly here")
+    number, seen, word = ctypes.CFUNCTYPE(ctypes.c_int)(thread_number), [], ctypes.c_int64
+    body = ctypes.CFUNCTYPE(None, word)(lambda data: seen.append((data, number())))
+    ctypes.CFUNCTYPE(None, type(body), word, word, word)(parallel)(body, 42, threads.CORES, 0)
+    assert sorted(seen) == [(42, index) for index in range(threads.CORES)]
 
 
 def test_numba_instantiates_a_raised_class_on_the_calling_thread():

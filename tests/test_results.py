@@ -1,5 +1,7 @@
 """Large results: their memory is used again only when nothing shows it, and stores past the cache write the same."""
 
+import gc
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +10,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import numbanet as nn
-from numbanet._core import casts
+from numbanet._core import calls, casts, executable
 from numbanet._runtime import results
 
 X = np.arange(1, 100_001, dtype=np.float32)
@@ -39,6 +41,42 @@ def test_what_is_done_to_a_result_does_not_reach_the_next():
     del y
     y = nn.relu(X)
     assert y.shape == X.shape and y.flags.writeable
+
+
+@pytest.mark.parametrize("size", [10, len(X)])
+def test_a_call_leaves_no_reference_behind(size):
+    x, out, strided = X[:size], np.empty(size, np.float32), np.empty(2 * size, np.float32)[::2]
+    arrays, indices = [x], np.full(size, size)
+    watched = x, out, strided, arrays, indices, x.dtype
+
+    def use():
+        nn.relu(x, out=out)
+        nn.relu(x, out=strided)
+        nn.concat(arrays)
+        with pytest.raises(ValueError, match="indices"):
+            nn.scatter(x, indices, x)
+        return weakref.ref(nn.relu(x))
+
+    use()
+    gc.collect()
+    before = list(map(sys.getrefcount, watched))
+    assert all(use()() is None for _ in range(20))
+    gc.collect()
+    assert list(map(sys.getrefcount, watched)) == before
+
+
+def test_a_failed_allocation_raises(monkeypatch):
+    def refuse(shape, dtype):
+        raise MemoryError("full")
+
+    monkeypatch.setattr(calls, "_recent", {})
+    monkeypatch.setattr(executable, "recycler", lambda: refuse)
+    with pytest.raises(MemoryError, match="full"):
+        nn.relu(X)
+
+
+def test_thousands_of_inputs():
+    assert np.array_equal(nn.concat(list(X[:6000].reshape(3000, 2))), X[:6000])
 
 
 def test_threads_never_share_a_result():

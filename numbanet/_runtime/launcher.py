@@ -11,8 +11,8 @@ from . import runner
 from .cpython import bound_words, builtin, data_of
 from .jit import inline, kernel
 from .native import entry_of
-from .runner import ARRAYS, INPUTS, LAUNCHER, TEAM, THREADS, WORKER, borrow_memory, execute, return_memory
-from .threads import GET_NUM_THREADS, LAYER, PARALLEL_FOR
+from .runner import ARRAYS, INPUTS, LAUNCHER, NUMBERING, TEAM, THREADS, WORKER, borrow_memory, execute, return_memory
+from .threads import GET_NUM_THREADS, GET_THREAD_NUMBER, LAYER, PARALLEL_FOR
 
 Form = tuple[tuple[int, ...], np.dtype]  # an array's shape and dtype
 
@@ -45,12 +45,13 @@ def _all_fit(bound: Pointer, objects: Pointer) -> bool:
 
 @traced
 def _launch_settings(bound: Pointer) -> Pointer:
-    launch, layer = local_array(np.int64, 4), pointer_at(bound[_LAYER])
+    launch, layer = local_array(np.int64, NUMBERING + 1), pointer_at(bound[_LAYER])
     launch[THREADS] = 1
     with when((bound[_MOST_THREADS] > 1) & (layer[PARALLEL_FOR] != 0)):
         launch[TEAM] = call_address(layer[GET_NUM_THREADS]) & py.C_INT
         launch[THREADS] = minimum(launch[TEAM], bound[_MOST_THREADS])
         launch[LAUNCHER], launch[WORKER] = layer[PARALLEL_FOR], bound[_WORKER]
+        launch[NUMBERING] = layer[GET_THREAD_NUMBER]
     return launch
 
 

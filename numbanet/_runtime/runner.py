@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._simd import CACHE_LINE, Pointer, Variable, address_of, local_array, pointer_at, traced, when
+from .._simd import CACHE_LINE, Pointer, Variable, address_of, either, local_array, pointer_at, traced, when
 from .._simd.calls import (
     allocate,
     atomic_add,
@@ -21,6 +21,7 @@ from .._simd.calls import (
     spin_hint,
     yield_core,
 )
+from .cpython import C_INT
 from .jit import inline, kernel, routine
 
 # The header. The arrays are the inputs, then the results.
@@ -35,7 +36,8 @@ LINE_WORDS = CACHE_LINE // 8
 ERROR_FLAG, ALWAYS_FLAG, FIRST_FREE_FLAG = range(3)
 # How to launch: the threads that get work, the threading layer's launcher, the entry of `worker`, and the number of
 # threads that Numba is set to use. A launch overwrites that setting with the size of its team, so the two must agree.
-THREADS, LAUNCHER, WORKER, TEAM = range(4)
+# OpenMP's own launcher comes with a function that numbers its threads.
+THREADS, LAUNCHER, WORKER, TEAM, NUMBERING = range(5)
 # Returned, with nothing run, if a result overlaps an input. A positive status is the value of ERROR_FLAG.
 OVERLAP = -1
 
@@ -70,7 +72,10 @@ def _claim(claim: Pointer, position: int, share: int) -> int:
 @kernel
 def worker(arguments_address: int) -> None:
     arguments = pointer_at(arguments_address)
-    table, shared, threads, me = pointer_at(arguments[0]), pointer_at(arguments[1]), arguments[2], arguments[3]
+    table, shared, threads = pointer_at(arguments[0]), pointer_at(arguments[1]), arguments[2]
+    me = call_address(arguments[3]) & C_INT if arguments[3] else arguments[4]
+    if me >= threads:
+        return
     flags, bases = shared + LINE_WORDS, _thread_block(table, shared, me) + LINE_WORDS
     position, expected = HEADER_WORDS + table[ARRAYS], 0
     while position < table[TABLE_WORDS] and not flags[ERROR_FLAG]:
@@ -101,12 +106,15 @@ def worker(arguments_address: int) -> None:
 
 @traced
 def _launch(launch: Pointer, table: Pointer, shared: Pointer) -> None:
-    """Call Numba's parallel_for, which gives iteration i the four words `starts + i·steps`."""
-    words, threads = local_array(np.int64, 9), launch[THREADS]
-    for index, word in enumerate([address_of(table), address_of(shared), threads, 0, 0, 0, 0, 1, threads]):
+    """Numba's launcher gives iteration i the words `starts + i·steps`, and OpenMP's gives every thread `starts`."""
+    first = [address_of(table), address_of(shared), launch[THREADS], launch[NUMBERING], 0]
+    words = local_array(np.int64, 2 * len(first) + 1)
+    for index, word in enumerate([*first, 0, 0, 0, 0, 1, launch[THREADS]]):
         words[index] = word
-    starts, steps, iterations = (address_of(words + offset) for offset in (0, 4, 8))
-    call_address(launch[LAUNCHER], launch[WORKER], starts, iterations, steps, 0, 0, 4, launch[TEAM])
+    starts, steps, iterations = (address_of(words + part * len(first)) for part in range(3))
+    for is_openmp in either(launch[NUMBERING] != 0):
+        rest = (launch[TEAM], 0) if is_openmp else (iterations, steps, 0, 0, len(first), launch[TEAM])
+        call_address(launch[LAUNCHER], launch[WORKER], starts, *rest)
 
 
 @routine

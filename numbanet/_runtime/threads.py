@@ -1,13 +1,18 @@
 """Decides how many of Numba's threads a call may use, without ever tripping one of its threading layers."""
 
 import contextlib
+import ctypes
+import functools
 import os
+import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 
 import llvmlite.binding as llvm
 import numba
 import numpy as np
+
+from .cpython import c_address
 
 # The most threads that a call can get. Work may be split by this number wherever the split changes no sum's order.
 CORES: int = numba.config.NUMBA_NUM_THREADS
@@ -29,9 +34,10 @@ def _forked_before_import() -> bool:
 _forked = _forked_before_import()
 
 
-# The threading layer's launcher and its count of threads, as C functions. While the first is 0, nothing is launched.
-LAYER = np.zeros(2, np.int64)
-PARALLEL_FOR, GET_NUM_THREADS = range(2)
+# C functions of the threading layer: its launcher, its count of threads and, if the launcher is OpenMP's own, the
+# number of the calling thread. While the first is 0, nothing is launched.
+LAYER = np.zeros(3, np.int64)
+PARALLEL_FOR, GET_NUM_THREADS, GET_THREAD_NUMBER = range(3)
 
 
 def _note_fork() -> None:
@@ -57,16 +63,35 @@ def calling_thread_only() -> Iterator[None]:
         _confined.reset(token)
 
 
+def _openmp_functions() -> list[int] | None:
+    """Those that Numba's OpenMP layer calls. Its own launcher adds a barrier and a system call to them."""
+    if sys.platform != "linux" or numba.threading_layer() != "omp":
+        return None
+    for scope in None, sys.modules["numba.np.ufunc.omppool"].__file__:  # in the order of the dynamic linker
+        with contextlib.suppress(OSError, AttributeError):
+            return [c_address(ctypes.CDLL(scope)[name]) for name in ("GOMP_parallel", "omp_get_thread_num")]
+    return None
+
+
+@functools.cache
+def _layer_functions() -> tuple[int, int, int]:
+    numba.get_num_threads()
+    # What `prange` calls. A Numba that has them under other names leaves all work on the calling thread.
+    launcher, count = (llvm.address_of_symbol(name) for name in ("numba_parallel_for", "get_num_threads"))
+    if not (launcher and count):
+        return 0, 0, 0
+    launcher, number = _openmp_functions() or (launcher, 0)
+    return launcher, count, number
+
+
 def start_threads() -> bool:
     """Start Numba's threading layer, if what is being planned may use it, and say whether it may."""
     if _forked or CORES == 1 or _confined.get():
         return False
-    numba.get_num_threads()
-    # What `prange` calls. A Numba that has them under other names leaves all work on the calling thread.
-    addresses = [llvm.address_of_symbol(name) for name in ("numba_parallel_for", "get_num_threads")]
-    if all(addresses):
-        LAYER[:] = addresses
-    return all(addresses)
+    launcher, *others = _layer_functions()
+    LAYER[PARALLEL_FOR + 1 :] = others  # first, since another thread may be launching
+    LAYER[PARALLEL_FOR] = launcher
+    return bool(launcher)
 
 
 def launches_must_not_meet() -> bool:

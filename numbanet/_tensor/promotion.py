@@ -23,6 +23,8 @@ def common_dtype(dtypes: Sequence[np.dtype]) -> np.dtype:
 
 def read_arrays(arrays: Any) -> Sequence[Any]:
     """The members of a list, or an array's slices along its first axis."""
+    if type(arrays) is list and arrays:
+        return arrays
     if isinstance(arrays, Tensor) and arrays.ndim:
         arrays = [arrays.at(i * (arrays.size // arrays.shape[0]), arrays.shape[1:]) for i in range(arrays.shape[0])]
     elif not isinstance(arrays, list | tuple):
