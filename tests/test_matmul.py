@@ -55,6 +55,15 @@ def test_broadcasting_is_numpys(shapes):
         np.testing.assert_array_equal(nn.matmul(a.swapaxes(-1, -2), b, transpose_a=True), a @ b, strict=True)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+@pytest.mark.parametrize("shapes", [((1, 4099), (4099, 517)), ((3, 1, 2053), (3, 2053, 131)), ((129,), (129, 9001))])
+def test_a_vector_times_a_matrix_that_is_summed_in_pieces(shapes, dtype):
+    a, b = (whole(shape, dtype) for shape in shapes)
+    bias, old = whole(b.shape[-1], dtype), whole((a @ b).shape, dtype)
+    result = nn.matmul(a, b, bias, scale=3, out_scale=2, out=old.copy())
+    np.testing.assert_array_equal(result, 3 * a @ b + bias + 2 * old, strict=True)
+
+
 @pytest.mark.parametrize("shape", [(), (1,), (9,), (7, 1), (1, 9), (2, 7, 9)])
 def test_bias_broadcasts(shape):
     a, b, bias = whole((2, 7, 5)), whole((5, 9)), whole(shape)

@@ -2,18 +2,20 @@
 
 from typing import Any
 
-from .._core.windows import ceil_div
+import numpy as np
+
+from .._core.windows import ceil_div, round_up
 from .._runtime.jit import In, Out, Written, kernel
 from .._runtime.threads import CORES
 from .._simd import (
     Pointer,
     Variable,
-    broadcast,
     fma,
     lanes,
     load,
     loop,
     minimum,
+    opaque,
     spans,
     splat,
     store,
@@ -21,32 +23,35 @@ from .._simd import (
     traced,
 )
 from .blocks import Product
-from .copies import Matrix, write_matrix, zero_matrix
+from .copies import Matrix, corner, write_matrix, zero_matrix
 from .costs import balanced
-from .sinks import Sink, sink_at
+from .sinks import Sink, plain_sink, sink_at
 from .tasks import block_at, parts, split_task
 
-_STREAMS = 8  # rows that are read side by side
+_DOTS, _STREAMS = 8, 4  # columns, and rows, that are read side by side
+_MOST_PIECES, _PIECE_CELLS, _PIECE_ROWS = 16, 1 << 17, 64
 
 
 @traced
 def _add_rows(vector: Pointer, matrix: Matrix, depth: int, columns: int, sums: Pointer) -> None:
+    """The streams lie far apart, so that each runs on from row to row and the CPU keeps track of it."""
     zero_matrix(1, columns, sums, 0)
-    whole = depth - depth % _STREAMS
-    for rows, starts in (_STREAMS, loop(0, whole, _STREAMS)), (1, loop(whole, depth)):
+    gap, width = depth // _STREAMS, 2 * lanes(sums)
+    for streams, starts in (_STREAMS, loop(gap)), (1, loop(_STREAMS * gap, depth)):
         for first in starts:
-            factors = [broadcast(vector + first + row) for row in range(rows)]
-            for column, live in spans(columns, lanes(sums)):
-                total = splat(0, sums)
-                for row, factor in enumerate(factors):
-                    total = fma(load(matrix.data + (first + row) * matrix.row_step + column, live), factor, total)
-                store(sums + column, load(sums + column) + total)
+            rows = [first + stream * gap for stream in range(streams)]
+            terms = [(opaque(matrix.data + row * matrix.row_step), vector[row]) for row in rows]
+            for column, live in spans(columns, width):
+                total = load(sums + column, width=width)
+                for cells, factor in terms:
+                    total = fma(load(cells + column, live, 0, width), factor, total)
+                store(sums + column, total)
 
 
 @traced
 def _dot_columns(vector: Pointer, matrix: Matrix, depth: int, columns: int, sums: Pointer) -> None:
-    for first in loop(0, columns, _STREAMS):
-        starts = [matrix.data + minimum(first + index, columns - 1) * matrix.column_step for index in range(_STREAMS)]
+    for first in loop(0, columns, _DOTS):
+        starts = [matrix.data + minimum(first + index, columns - 1) * matrix.column_step for index in range(_DOTS)]
         totals = [Variable(splat(0, sums)) for _ in starts]
         for k, live in spans(depth, lanes(sums)):
             x = load(vector + k, live)
@@ -57,31 +62,46 @@ def _dot_columns(vector: Pointer, matrix: Matrix, depth: int, columns: int, sums
 
 
 @kernel
-def multiply_vector(task: int, a: In, b: Matrix, sink: Written[Sink], product: Product, block: int, sums: Out) -> None:
-    item, index = split_task(task, parts(product.columns, block))
-    (first, columns), depth = block_at(index, block, product.columns), product.depth
-    vector, start = a + product.pairs[2 * item] * depth, b.data + product.pairs[2 * item + 1] * depth * product.columns
-    matrix = Matrix(start + first * b.column_step, b.row_step, b.column_step)
+def multiply_vector(
+    task: int, a: In, b: Matrix, sink: Written[Sink], product: Product, piece: int, block: int, sums: Out
+) -> None:
+    """A task takes `piece` rows of `block` columns. Each piece has a row of its own in the result."""
+    pieces = parts(product.depth, piece)
+    item, number, index = split_task(task, pieces, parts(product.columns, block))
+    (top, depth), (first, columns) = block_at(number, piece, product.depth), block_at(index, block, product.columns)
+    vector = a + product.pairs[2 * item] * product.depth + top
+    matrix = corner(b, product.pairs[2 * item + 1] * product.depth * product.columns, top, first)
     if b.row_step == 1:
         _dot_columns(vector, matrix, depth, columns, sums)
     else:
         _add_rows(vector, matrix, depth, columns, sums)
-    write_matrix(Matrix(sums, 0, 1), 1, columns, sink_at(sink, item * product.columns + first, first), (0, 1))
+    target = sink_at(sink, (item * pieces + number) * product.columns + first, first)
+    write_matrix(Matrix(sums, 0, 1), 1, columns, target, (0, 1))
+
+
+def _emit_pieces(a: Any, b: Matrix, sink: Sink, product: Product, piece: int) -> None:
+    program, results = a.program, product.batch * ceil_div(product.depth, piece)
+    # Rows stream best whole, so they are cut no more than the cores need.
+    longest = 64 if b.row_step == 1 else min(max(product.columns * results // CORES, 128), 4096)
+    block = balanced(product.columns, longest, 2 * _DOTS)
+    sums = program.scratch(round_up(block, 2 * lanes(a.dtype)), a.dtype)
+    tasks, cycles = results * ceil_div(product.columns, block), product.batch * product.depth * product.columns / 4
+    program.step(multiply_vector, tasks, a, b, sink, product, piece, block, sums, cycles=cycles)
 
 
 def emit_vector(a: Any, b: Matrix, sink: Sink, product: Product) -> None:
-    # Rows stream best in long pieces, so they are cut no more than the cores need.
-    piece = 64 if b.row_step == 1 else min(max(product.columns * product.batch // CORES, 128), 2048)
-    block = balanced(product.columns, piece, 2 * _STREAMS)
-    tasks, sums = product.batch * ceil_div(product.columns, block), a.program.scratch(block, a.dtype)
-    a.program.step(
-        multiply_vector,
-        tasks,
-        a,
-        b,
-        sink,
-        product,
-        block,
-        sums,
-        cycles=product.batch * product.depth * product.columns / 4,
+    """Threads share out the rows of a large matrix, in pieces that follow from its shape alone."""
+    program, (batch, _, _, depth, columns) = a.program, product
+    most = min(_MOST_PIECES // batch, depth * columns // _PIECE_CELLS, depth // _PIECE_ROWS)
+    if b.row_step == 1 or most < 2:
+        _emit_pieces(a, b, sink, product, depth)
+        return
+    piece = ceil_div(depth, 1 << most.bit_length() - 1)
+    pieces = ceil_div(depth, piece)
+    partial = program.tensor((batch, pieces, columns), a.dtype)
+    _emit_pieces(a, b, plain_sink(partial), product, piece)
+    pairs, ones = (
+        program.constant([(0, item) for item in range(batch)], np.int64),
+        program.constant(np.ones(pieces), a.dtype),
     )
+    _emit_pieces(ones, Matrix(partial, columns, 1), sink, Product(batch, pairs, 1, pieces, columns), pieces)
