@@ -11,6 +11,7 @@ from numbanet._samples import OPERATIONS, Problem, samples
 SAMPLES = [sample for name in OPERATIONS for sample in samples(name)]
 FUNCTIONS = list({sample.name: sample for sample in reversed(SAMPLES)}.values())[::-1]
 SMALL = Problem()
+WIDE_WINDOW = Problem(1, 1, 1, (11, 43), kernel=5)  # small windows have kernels of their own
 
 every_key = pytest.mark.parametrize("sample", SAMPLES, ids=str)
 every_function = pytest.mark.parametrize("sample", FUNCTIONS, ids=str)

@@ -17,7 +17,7 @@ from numbanet._core import calls, constants, executable, program, tables
 from numbanet._samples import Problem
 from numbanet._simd import CACHE_LINE, TARGET
 
-from .operations import SAMPLES, SMALL, assert_same_bits, map_arrays, results, supported
+from .operations import SAMPLES, SMALL, WIDE_WINDOW, assert_same_bits, map_arrays, results, supported
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
@@ -36,7 +36,7 @@ OTHER_KINDS = [
     Problem(1, 9, 18, (8, 35), stride=2, groups=9),
     Problem(1, 6, 10, (5, 11), kernel=1, groups=2),
     Problem(1, 5, 7, (6, 18), kernel=2, stride=2),
-    Problem(1, 1, 1, (11, 43), kernel=5),
+    WIDE_WINDOW,
     Problem(2, 3, 5, (67,), kernel=7),
     Problem(1, 2, 3, (1, 57)),
     Problem(1, 2, 3, (4, 63)),

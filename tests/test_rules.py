@@ -17,6 +17,7 @@ from .operations import (
     FUNCTIONS,
     SAMPLES,
     SMALL,
+    WIDE_WINDOW,
     arrays_of,
     assert_near,
     assert_same_bits,
@@ -24,6 +25,7 @@ from .operations import (
     every_key,
     map_arrays,
     results,
+    supported,
     takes_out,
 )
 
@@ -63,7 +65,7 @@ def test_the_samples_reach_every_key_of_the_table(monkeypatch):
     monkeypatch.setattr(dispatch, "_table", Watched(dispatch._table))
     monkeypatch.setattr(calls, "_recent", {})
     for sample in SAMPLES:
-        results(sample, sample.arguments(SMALL))
+        list(supported(sample, [SMALL, WIDE_WINDOW]))
     assert not unused
 
 
