@@ -8,8 +8,7 @@ from .._matmul.copies import zero_matrix
 from .._matmul.costs import Recipe, stream_cycles
 from .._matmul.sinks import Sink
 from .._runtime.jit import In, Out, Written, kernel
-from .._simd import TARGET, Pointer, Variable, either, fma, lanes, load, loop, store, traced
-from .._simd.runs import fetch
+from .._simd import TARGET, Pointer, Variable, either, fetch, fma, lanes, load, loop, store, traced
 from .filter_shares import Shares, share_at, shared_recipe, whole_shares, write_share
 from .problems import FilterGradient, Strides
 from .staging import Box, box_at, dot

@@ -25,6 +25,7 @@ from .._simd import (
     Vector,
     broadcast,
     either,
+    fetch,
     fma,
     lane_numbers,
     lanes,
@@ -39,7 +40,7 @@ from .._simd import (
     when,
     where,
 )
-from .._simd.runs import cover, fetch
+from .._simd.runs import cover
 from .._simd.shuffles import alternate_order
 from .._tensor.permutation import permuted
 from .problems import Correlation, Problem, Strides

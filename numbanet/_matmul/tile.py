@@ -19,6 +19,7 @@ from .._simd import (
     broadcast,
     cases,
     either,
+    fetch,
     fma,
     lanes,
     load,
@@ -32,7 +33,6 @@ from .._simd import (
     traced,
     where,
 )
-from .._simd.runs import fetch
 from .sinks import BIAS_SHARED, Sink, bias_vector, is_plain, partial_sink, sink_at, writers
 
 TILE_ROWS, TILE_VECTORS, TILE_DEPTH = TARGET.tile_rows, TARGET.tile_vectors, TARGET.tile_depth

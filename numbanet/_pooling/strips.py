@@ -17,6 +17,7 @@ from .._simd import (
     Variable,
     Vector,
     convert,
+    fetch_steadily,
     lanes,
     lanes_inside,
     load,
@@ -31,7 +32,7 @@ from .._simd import (
     when,
     where,
 )
-from .._simd.runs import fetch, filled
+from .._simd.runs import filled
 from .._simd.shuffles import alternate_order
 from .._tensor.plane_groups import PlaneGroups, group_planes, is_inside, strip_width, suits_strips
 from .folds import Cells, Fold, Running
@@ -108,7 +109,7 @@ class _Strip:
             self._values[-1].value, indices = _folded(v.fold, list(zip(taps, self._positions)))
             if v.has_indices:
                 self._indices[-1].value = indices + line * pitch
-        fetch(source + ahead, v.width * v.stride[1], 1)
+        fetch_steadily(source + ahead, v.width * v.stride[1])
         self._line.value, self._source.value = line + 1, opaque(source + pitch)
 
     def outputs(self) -> list[Any]:

@@ -29,6 +29,8 @@ from .control import Variable, cases, either, loop, opaque, spans, when
 from .memory import (
     address_of,
     broadcast,
+    fetch,
+    fetch_steadily,
     gather,
     lanes_inside,
     leading_lanes,
@@ -40,11 +42,13 @@ from .memory import (
     prefetch,
     result_of,
     store,
+    store_transposed,
 )
 from .numba_types import traced
 from .operators import define_operators
 from .shuffles import (
     any_lane,
+    block_lanes,
     fold_lanes,
     interleave,
     lane_numbers,

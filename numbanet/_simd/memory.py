@@ -9,8 +9,8 @@ from llvmlite import ir
 from .arithmetic import lanes, maximum, minimum, splat, where
 from .control import either
 from .numba_types import stack_slot, traced
-from .shuffles import shuffle, transpose_in_blocks, vector_of
-from .target import CACHE_LINE, TARGET
+from .shuffles import block_lanes, shuffle, transpose_in_blocks, vector_of
+from .target import CACHE_LINE, FOLLOWS_STREAMS, TARGET
 from .values import BOOL, INT64, Pointer, Value, Vector, as_value, builder, call_intrinsic, llvm_type
 
 _I32 = ir.IntType(32)
@@ -51,15 +51,23 @@ def load_where(pointer: Pointer, mask: Vector, fill: Any = 0) -> Vector:
     return rest.holding(call_intrinsic(f"llvm.masked.load.{rest.suffix}.p0", rest.llvm.type, *operands))
 
 
-def load_transposed(rows: Sequence[Pointer]) -> Iterator[Vector]:
-    """The columns of the square whose rows begin there. Loads, not shuffles, put its 128-bit blocks in place."""
-    block = min(len(rows), 16 // rows[0].dtype.itemsize)
-    for column in range(0, len(rows), block):
+def load_transposed(rows: Sequence[Pointer], columns: int | None = None) -> Iterator[Vector]:
+    """The columns of a square, or whole blocks of them. Loads, not shuffles, put the 128-bit blocks in place."""
+    block = min(len(rows), block_lanes(rows[0].dtype))
+    for column in range(0, columns or len(rows), block):
         pieces = [load(row + column, width=block) for row in rows]
         while len(pieces) > block:
             pairs = [(pieces[i], pieces[i + block]) for i in range(len(pieces)) if not i & block]
             pieces = [shuffle(low, high, range(2 * low.lanes)) for low, high in pairs]
         yield from transpose_in_blocks(pieces)
+
+
+def store_transposed(rows: Sequence[Pointer], columns: Sequence[Vector]) -> None:
+    """Write one block of columns to the rows, from the last row to the first."""
+    block, pieces = len(columns), transpose_in_blocks(columns)
+    for row in reversed(range(len(rows))):
+        piece, first = pieces[row % block], row - row % block
+        store(rows[row], shuffle(piece, piece, range(first, first + block)))
 
 
 def result_of(pointer: Pointer, skips_cache: Any = False) -> Pointer:
@@ -80,8 +88,7 @@ def _store_whole(pointer: Pointer, value: Vector) -> None:
         if past_cache:
             written.set_metadata("nontemporal", builder().module.add_metadata([_I32(1)]))
         elif is_streamed:
-            for offset in range(0, value.lanes * size, CACHE_LINE):
-                prefetch(pointer + (_WRITE_AHEAD_BYTES + offset) // size, 1)
+            fetch_steadily(pointer + _WRITE_AHEAD_BYTES // size, value.lanes)
 
 
 @traced
@@ -119,6 +126,18 @@ def prefetch(pointer: Pointer, level: int = 2) -> None:
     """Start fetching a cache line into L1 or L2. Any address is allowed."""
     address = builder().bitcast(pointer.llvm, ir.IntType(8).as_pointer())
     call_intrinsic("llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(4 - level), _I32(1))
+
+
+def fetch(pointer: Pointer, width: int, level: int = 2) -> None:
+    """Prefetch `width` elements."""
+    for offset in range(0, width, CACHE_LINE // pointer.dtype.itemsize):
+        prefetch(pointer + offset, level)
+
+
+def fetch_steadily(pointer: Pointer, width: int) -> None:
+    """`fetch` into L1 for a stream that never pauses, unless the CPU does better without."""
+    if not FOLLOWS_STREAMS:
+        fetch(pointer, width, 1)
 
 
 def local_array(dtype: Any, count: int) -> Pointer:

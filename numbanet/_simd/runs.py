@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from .arithmetic import lanes, minimum
 from .control import either, loop
-from .memory import address_of, leading_lanes, load, prefetch, store
-from .target import CACHE_LINE
+from .memory import address_of, fetch, fetch_steadily, leading_lanes, load, store
 from .values import INT64, Pointer, Vector, as_value
 
 REGISTERS_AT_ONCE = 4  # so that the chains of instructions of a long formula overlap
@@ -70,15 +69,13 @@ def stream(count: Any, like: Any) -> Iterator[Place]:
         yield Place(start, lanes(like), count - start)
 
 
-def fetch(pointer: Pointer, width: int, level: int = 2) -> None:
-    """Prefetch `width` elements."""
-    for offset in range(0, width, CACHE_LINE // pointer.dtype.itemsize):
-        prefetch(pointer + offset, level)
-
-
-def fetch_ahead(pointer: Pointer, width: int, streams: int = 1) -> None:
+def fetch_ahead(pointer: Pointer, width: int, streams: int = 1, is_steady: bool = False) -> None:
     """Prefetch a page ahead, shared among `streams` that go side by side. The CPU loses track of streams that pause."""
-    fetch(pointer + _PREFETCH_BYTES // streams // pointer.dtype.itemsize, width, 1)
+    ahead = pointer + _PREFETCH_BYTES // streams // pointer.dtype.itemsize
+    if is_steady:
+        fetch_steadily(ahead, width)
+    else:
+        fetch(ahead, width, 1)
 
 
 def filled(value: Any, like: Pointer | Vector, width: int) -> Vector:

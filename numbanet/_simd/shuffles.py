@@ -101,10 +101,15 @@ def any_lane(mask: Vector) -> Any:
     return Value(builder().icmp_unsigned("!=", builder().bitcast(mask.llvm, bits), bits(0)), BOOL)
 
 
+def block_lanes(dtype: np.dtype) -> int:
+    """The lanes in 128 bits, inside which shuffles are cheapest."""
+    return 16 // dtype.itemsize
+
+
 def transpose_in_blocks(rows: Sequence[Vector]) -> list[Vector]:
-    """Transpose each square of 128-bit blocks, inside which shuffles are cheapest."""
+    """Transpose each square of 128-bit blocks."""
     rows, count = list(rows), rows[0].lanes
-    block = min(count, 16 // rows[0].dtype.itemsize)
+    block = min(count, block_lanes(rows[0].dtype))
     half = block // 2
     zipped = [lane - lane % block + lane % block // 2 + lane % 2 * count for lane in range(count)]
     for _ in range(block.bit_length() - 1):
@@ -120,7 +125,7 @@ def transpose_in_blocks(rows: Sequence[Vector]) -> list[Vector]:
 def transpose(rows: Sequence[Vector]) -> list[Vector]:
     """Transpose a square of vectors."""
     rows, count = transpose_in_blocks(rows), len(rows)
-    block = min(count, 16 // rows[0].dtype.itemsize)
+    block = min(count, block_lanes(rows[0].dtype))
     while block < count:
         low = [lane + count - block if lane & block else lane for lane in range(count)]
         rows = [shuffle(rows[i & ~block], rows[i | block], [pick + (i & block) for pick in low]) for i in range(count)]

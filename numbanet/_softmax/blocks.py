@@ -18,6 +18,7 @@ from .._simd import (
     Variable,
     Vector,
     convert,
+    fetch,
     fold_lanes,
     lane_numbers,
     lanes,
@@ -25,17 +26,15 @@ from .._simd import (
     loop,
     maximum,
     minimum,
-    reinterpret,
     result_of,
     shuffle,
     splat,
     when,
     where,
 )
-from .._simd.runs import REGISTERS_AT_ONCE, Place, fetch, stream
+from .._simd.runs import REGISTERS_AT_ONCE, Place, stream
 
 MOST_LINES = 1024  # in a block; its statistics live on the stack
-TILE_BYTES = 16384  # as does a tile
 _RUN = 64  # terms that one accumulator takes before it is added to a float64 total
 
 
@@ -121,6 +120,14 @@ class Block:
     def index(self, line: Any, position: Any) -> Any:
         return self.start + line * self.line_stride + position * self.element_stride
 
+    def _prefetching(self, term: Term, ahead: Any) -> Term:
+        def prefetching_term(at: Element) -> Vector:
+            for array in self.arrays:
+                at.prefetch(array, ahead)
+            return term(at)
+
+        return prefetching_term
+
     def _statistic_places(self) -> Iterator[Place]:
         for start in loop(0, self.count, lanes(self.dtype)):
             yield Place(start, lanes(self.dtype))
@@ -196,14 +203,10 @@ class Rows(Block):
         return result
 
     def sum(self, term: Term, slow: bool = False) -> Pointer:
-        def prefetching_term(at: Element) -> Vector:
-            for array in self.arrays if slow else ():
-                at.prefetch(array, self.lines.ahead)
-            return term(at)
-
+        term = self._prefetching(term, self.lines.ahead) if slow else term
         result = self.derive(lambda: 1.0)
         for line in loop(self.count):
-            result[line] = self._sum_line(line, prefetching_term)
+            result[line] = self._sum_line(line, term)
         return result
 
 
@@ -246,53 +249,6 @@ class Columns(Block):
             for at in self._statistic_places():
                 at.store(total, at.load(total) + convert(at.load(run), total))
         return self.derive(lambda value: value, total)
-
-
-class Tile(Columns):
-    """Short lines that fill no vector either way. They are copied side by side, and worked on as columns."""
-
-    def __init__(self, number: Any, lines: Lines, like: Pointer) -> None:
-        Block.__init__(self, number, lines, like)
-        self.start, self.line_stride, self.element_stride = 0, 1, lines.per_block
-        self._line_starts = local_array(np.int64, MOST_LINES)
-        column = Variable(self.first_line % lines.inner)
-        start = Variable((self.first_line - column.value) * lines.length + column.value)
-        for line in loop(self.count):
-            self._line_starts[line] = start.value
-            wraps = column.value + 1 == lines.inner
-            start.value += where(wraps, 1 + (lines.length - 1) * lines.inner, 1)
-            column.value = where(wraps, 0, column.value + 1)
-
-    def _pairs(self, array: Pointer, tile: Pointer) -> Iterator[tuple[Pointer, Pointer]]:
-        """Each element's address in the array and in the tile.
-
-        Spare lanes repeat the last line. They come first, so that the line itself is written after them.
-        """
-        array, tile = (reinterpret(p, f"u{self.dtype.itemsize}") for p in (array, tile))  # integers move faster
-        for at in self._statistic_places():
-            starts = [self._line_starts[minimum(at.start + lane, self.count - 1)] for lane in range(at.width)]
-            for position in loop(self.length):
-                source, row = array + position * self.lines.inner, tile + self.index(at.start, position)
-                for lane in reversed(range(at.width)):
-                    yield source + starts[lane], row + lane
-
-    def reading(self, array: Pointer) -> Pointer:
-        tile = local_array(self.dtype, TILE_BYTES // self.dtype.itemsize)
-        for in_array, in_tile in self._pairs(array, tile):
-            in_tile[0] = in_array[0]
-        return tile
-
-    @contextmanager
-    def writing(self, array: Pointer) -> Iterator[Pointer]:
-        tile = local_array(self.dtype, TILE_BYTES // self.dtype.itemsize)
-        yield tile
-        for in_array, in_tile in self._pairs(array, tile):
-            in_array[0] = in_tile[0]
-
-    def _across(self, first: Any, stop: Any) -> Iterator[tuple[Element, Place]]:
-        for position in loop(first, stop):
-            for lines in self._statistic_places():
-                yield Element(lines._replace(start=self.index(lines.start, position)), lines.load), lines
 
 
 def task_blocks(block_type: type[Block], task: Any, lines: Lines, like: Pointer) -> Iterator[Block]:

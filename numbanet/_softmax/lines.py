@@ -9,9 +9,10 @@ from .._core.casts import task_cells
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div, round_up
 from .._runtime.threads import CORES
-from .._simd import TARGET, lanes
+from .._simd import TARGET, block_lanes, lanes
 from .._simd.runs import REGISTERS_AT_ONCE
-from .blocks import MOST_LINES, TILE_BYTES, Block, Columns, Lines, Rows, Tile
+from .blocks import MOST_LINES, Block, Columns, Lines, Rows
+from .tiles import TILE_BYTES, RowTile, ScatteredTile
 
 _ROW_BLOCK_BYTES = 8192  # a block's arrays stay in L1 from pass to pass
 _TILE_COPY_CYCLES = 8  # for one vector; a cheaper formula takes a tile only where it must
@@ -30,7 +31,8 @@ def _choose_blocks(lines: Lines, dtype: np.dtype, vector_cycles: float) -> tuple
     shortest_row = REGISTERS_AT_ONCE * width if vector_cycles > _TILE_COPY_CYCLES else width
     if (length < shortest_row) if inner == 1 else (inner < width and tile_vectors):
         side_by_side = min(max(tile_vectors // 2, 1) * width, MOST_LINES)  # half a tile each stays in L1
-        return Tile, ceil_div(outer * inner, side_by_side), lines._replace(per_block=side_by_side)
+        tile = RowTile if inner == 1 and length >= block_lanes(dtype) else ScatteredTile
+        return tile, ceil_div(outer * inner, side_by_side), lines._replace(per_block=side_by_side)
     if inner == 1:
         rows = max(_ROW_BLOCK_BYTES // (length * dtype.itemsize), 1)
         ahead = min(rows * length, _FAR_BYTES // dtype.itemsize)

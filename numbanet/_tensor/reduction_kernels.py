@@ -91,7 +91,7 @@ def _row_total(x: Pointer, shift: Any, count: Any, extent: Extent, fold: Fold) -
     for first, stop, offsets in (0, half, (0, half)), (2 * half, whole, (0,)):
         for i in loop(first, stop, step):
             if len(offsets) == 1:
-                fetch_ahead(x + i, step)
+                fetch_ahead(x + i, step, is_steady=True)
             values = [take(x + offset + (i + k * width), width) for offset in offsets for k in range(_UNROLL)]
             total.value = fold.combine(total.value, _total(values, shift, extent, fold))
     for i, live in spans(count - whole, width):
