@@ -169,18 +169,24 @@ class Rows(Block):
 
     def _map_line(self, line: Any, result: Pointer, term: Term) -> None:
         width = lanes(self.dtype)
-        last = self._element(line, self.length - width, width)
-        last_value = term(last)  # before the others are written, in case the term reads `result`
-        for at in stream(self.length - self.length % width, self.dtype):
+        last, last_value = self._element(line, self.length - width, width), Variable(splat(0, self.dtype))
+        rest = self.length % width
+        with when(rest > 0):
+            last_value.value = term(last)  # before the others are written, in case the term reads `result`
+        for at in stream(self.length - rest, self.dtype):
             element = self._element(line, at.start, at.width)
             element.store(result, term(element))
-        last.store(result, last_value)
+        with when(rest > 0):
+            last.store(result, last_value.value)
 
     def _sum_line(self, line: Any, term: Term) -> Any:
+        """The last run stands apart, so that a short line's loops have bounds that are worked out only once."""
         total, run = Variable(0.0), _RUN * REGISTERS_AT_ONCE * lanes(self.dtype)
-        for first in loop(0, self.length, run):
-            total.value += self._fold(line, first, minimum(self.length - first, run), term, operator.add, 0.0)
-        return convert(total.value, self.dtype)
+        whole = (self.length - 1) // run * run
+        for first in loop(0, whole, run):
+            total.value += self._fold(line, first, run, term, operator.add, 0.0)
+        last_run = self._fold(line, whole, self.length - whole, term, operator.add, 0.0)
+        return convert(total.value + last_run, self.dtype)
 
     def map(self, result: Pointer, term: Term) -> None:
         for line in loop(self.count):
