@@ -20,6 +20,8 @@ from .windows import round_up
 _SMALL_WORKSPACE = 96 << 10
 # Work of fewer cycles than this keeps the GIL: getting it back from another thread can take milliseconds.
 _WORTH_RELEASING = 5_000
+# The speed of a core's L2 cache, which bounds the cheapest work however wide the vectors are.
+_BYTES_PER_CYCLE = 24
 
 
 def _padded(size: int) -> int:
@@ -73,7 +75,8 @@ class Table:
         self.constant_bytes = sum(array.nbytes for array in self._constants)
         # Work that runs only when a flag is raised is rare, and does not decide this.
         shareable = [step for step in steps if step.tasks > 1 and step.condition == runner.ALWAYS_FLAG]
-        is_threaded = shareable and sum(step.cycles for step in shareable) >= WORTH_THREADS and start_threads()
+        cycles = max(sum(step.cycles for step in shareable), sum(buffer.size for buffer in arrays) / _BYTES_PER_CYCLE)
+        is_threaded = shareable and cycles >= WORTH_THREADS and start_threads()
         most_threads = min(CORES, max(step.tasks for step in steps)) if is_threaded else 1
         fixed_bytes = 8 * len(arrays) + CACHE_LINE + shared_bytes
         self.serial_bytes, self.workspace_bytes = fixed_bytes + thread_bytes, fixed_bytes + most_threads * thread_bytes
