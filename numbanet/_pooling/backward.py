@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.casts import CHUNK, cast, float_dtypes
+from .._core.casts import CHUNK, cast, float_dtypes, outgrows_cache
 from .._core.dispatch import lookup, register
 from .._core.enums import DataFormat
 from .._core.program import Program
@@ -22,6 +22,7 @@ from .._simd import (
     any_lane,
     convert,
     either,
+    fetch,
     fold_lanes,
     lanes,
     load,
@@ -43,6 +44,7 @@ from .forward import comparable, fold_windows, position_dtype
 from .geometry import MAX_MODES, MODES, Pooling, Windows, read_pooling
 
 _UNROLL, _BATCH_CELLS = 8, 512
+_SPREAD_BITS, _NEAREST_FETCH = 12, 2048
 _MOST_PARTS = 4  # each part has to look at all the indices of its plane
 
 
@@ -55,6 +57,8 @@ class Routes(NamedTuple):
     outputs: Any
     batch: Any  # outputs between two clearings
     word: Any  # a dtype that holds every index
+    spread: Any  # pixels per output, in fixed point; 0 if dx needs no prefetching
+    reach: Any  # how far a window's cells may lie beyond its output's share of the plane
 
 
 def _extreme(pick: Any, indices: Pointer, count: Any, r: Routes) -> Any:
@@ -66,9 +70,9 @@ def _extreme(pick: Any, indices: Pointer, count: Any, r: Routes) -> Any:
     return convert(fold_lanes(pick, shuffle(best.value, best.value, range(0, best.value.lanes, each))), np.int64)
 
 
-def _add_each(count: Any, dx: Pointer, indices: Pointer, dy: Pointer, channels: Any) -> None:
-    """Add each gradient to its cell."""
-    whole = count - count % _UNROLL
+def _add_each(count: Any, dx: Pointer, indices: Pointer, dy: Pointer, coming: Pointer, r: Routes) -> None:
+    """Add each gradient to its cell. Meanwhile, fetch the cells that are `coming` up for clearing."""
+    whole, channels = count - count % _UNROLL, r.channels
 
     def add(first: Any, number: int) -> None:
         if channels is None:
@@ -83,6 +87,8 @@ def _add_each(count: Any, dx: Pointer, indices: Pointer, dy: Pointer, channels: 
         add(first, _UNROLL)
         fetch_ahead(indices + first, _UNROLL)
         fetch_ahead(dy + first, _UNROLL)
+        with when(r.spread > 0):
+            fetch(coming + (first * r.spread >> _SPREAD_BITS), 4 * _UNROLL)
     for output in loop(whole, count):
         add(output, 1)
 
@@ -109,7 +115,8 @@ def _route_plane(dy: Pointer, indices: Pointer, dx: Pointer, part: Any, r: Route
             for source in loop(start, start + count, piece):
                 for is_all_mine in either((first.value >= low) & (last.value < high)):
                     if is_all_mine:
-                        _add_each(piece, dx, indices + source, dy + source, r.channels)
+                        coming = dx + ((source * r.spread >> _SPREAD_BITS) + r.reach)
+                        _add_each(piece, dx, indices + source, dy + source, coming, r)
                         continue
                     for output in loop(source, source + piece):
                         with when((indices[output] >= low) & (indices[output] < high)):
@@ -174,7 +181,10 @@ def _max_gradient(kernel: Any, x: Tensor, dy: Tensor, indices: Tensor | None, po
         channels = layout.run if layout.run > 1 else None
         batch = pooling.outputs if cells <= CHUNK else ceil_div(_BATCH_CELLS, layout.run)
         sizes = layout.pixels, pooling.outputs, batch, position_dtype(pooling)
-        routes = Routes(layout.planes, per_task, parts, channels, *sizes)
+        spread = (layout.pixels << _SPREAD_BITS) // max(pooling.outputs, 1) if outgrows_cache(dy, dx) else 0
+        _, height, width = pooling.axes
+        reach = height.span * width.size * layout.run + _NEAREST_FETCH
+        routes = Routes(layout.planes, per_task, parts, channels, *sizes, spread, reach)
         tasks = ceil_div(layout.planes, per_task) * parts
         program.step(kernel, tasks, dy, indices, dx, routes, cycles=2 * dy.size + dx.size / 8)
     return dx

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._core.casts import outgrows_cache
 from .._core.tensors import Tensor
 from .._runtime.jit import In, Written, kernel
-from .._simd import Pointer, either, load, loop, traced
+from .._simd import CACHE_LINE, Pointer, either, load, loop, prefetch, traced
 from .._simd.runs import cover, filled, run_width, times
 from .._simd.values import as_value
 from .folds import Cells, Fold, Running, fold_cells
@@ -32,6 +33,9 @@ class Columns(NamedTuple):
     divisors: Any
     step: Any
     channels: Any
+    # With each window, this many cells of the coming rows are prefetched. Those rows start `lead` after its band.
+    fetched: Any = 0
+    lead: Any = 0
 
 
 def _fold_window(
@@ -49,7 +53,10 @@ def pool_tile(tile: Any, x: Pointer, y: Cells, rows: Rows, columns: Columns, v: 
     bands = Bands(rows, top)
     for row in loop(top, bottom):
         clipped = bands.next()
+        coming = x + ((clipped.plane_start + clipped.first) * channels + columns.lead)
         for column in loop(left, right):
+            for cell in loop(0, columns.fetched, CACHE_LINE // x.dtype.itemsize):
+                prefetch(coming + (column * columns.fetched + cell), 1)
             first, clipped_count = columns.first[column], columns.cells[column]
             for is_whole in either(v.window is not None and clipped.lines * clipped_count == math.prod(v.window)):
                 lines, count = v.window if is_whole and v.window else (clipped.lines, clipped_count)
@@ -86,4 +93,9 @@ def plan_channels_last(kernel: Any, x: Tensor, y: Cells, pooling: Pooling, index
     run = pooling.layout.run
     rows, tasks = plan_rows(x, pooling, _SEGMENT_CELLS // run + 1)
     cells = pooling.layout.planes * pooling.outputs * run * pooling.taps
-    x.program.step(kernel, tasks, x, y, rows, *plan_windows(x, pooling, run, index_dtype), cycles=cells / 6)
+    columns, variant = plan_windows(x, pooling, run, index_dtype)
+    _, height, width = pooling.axes
+    skips_cells = height.stride > height.kernel or width.stride > width.kernel
+    if outgrows_cache(x) and height.outputs > 1 and rows.segments == 1 and not skips_cells:
+        columns = columns._replace(fetched=height.stride * width.stride * run, lead=height.span * width.size * run)
+    x.program.step(kernel, tasks, x, y, rows, columns, variant, cycles=cells / 6)
