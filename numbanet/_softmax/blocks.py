@@ -48,6 +48,7 @@ class Lines(NamedTuple):
     blocks: int = 0
     blocks_per_task: int = 1
     ahead: int = 0  # how many elements further a pass prefetches
+    skips_cache: bool = False
 
 
 class Element(NamedTuple):
@@ -180,27 +181,25 @@ class Rows(Block):
             last.store(result, last_value.value)
 
     def _sum_line(self, line: Any, term: Term) -> Any:
-        """The last run stands apart, so that a short line's loops have bounds that are worked out only once."""
-        total, run = Variable(0.0), _RUN * REGISTERS_AT_ONCE * lanes(self.dtype)
+        """The last run stands apart, so that a short line needs no more than that, with bounds worked out once."""
+        run = _RUN * REGISTERS_AT_ONCE * lanes(self.dtype)
         whole = (self.length - 1) // run * run
-        for first in loop(0, whole, run):
-            total.value += self._fold(line, first, run, term, operator.add, 0.0)
-        last_run = self._fold(line, whole, self.length - whole, term, operator.add, 0.0)
-        return convert(total.value + last_run, self.dtype)
+        result = Variable(self._fold(line, whole, self.length - whole, term, operator.add, 0.0))
+        with when(whole > 0):
+            total = Variable(convert(result.value, np.float64))
+            for first in loop(0, whole, run):
+                total.value += self._fold(line, first, run, term, operator.add, 0.0)
+            result.value = convert(total.value, self.dtype)
+        return result.value
 
     def map(self, result: Pointer, term: Term) -> None:
         for line in loop(self.count):
             self._map_line(line, result, term)
 
     def map_with_sum(self, result: Pointer, summand: Term, term: Callable[..., Vector]) -> None:
-        # Line by line, so that reading and writing overlap; and one behind, so that nothing waits for a sum.
-        total = Variable(convert(0.0, self.dtype))
-        for line in loop(self.count + 1):
-            previous = functools.partial(term, total=total.value)
-            with when(line < self.count):
-                total.value = self._sum_line(line, summand)
-            with when(line > 0):
-                self._map_line(line - 1, result_of(result), previous)
+        for line in loop(self.count):  # one by one, so that reading and writing overlap
+            line_term = functools.partial(term, total=self._sum_line(line, summand))
+            self._map_line(line, result_of(result, self.lines.skips_cache), line_term)
 
     def maximum(self, term: Term) -> Pointer:
         result = self.derive(lambda: 0.0)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.casts import task_cells
+from .._core.casts import outgrows_cache, task_cells
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div, round_up
 from .._runtime.threads import CORES
@@ -50,6 +50,8 @@ def add_line_step(block_kernel: Any, lines: Lines, x: Tensor, *arguments: Any, v
         block_type, blocks, lines = _choose_blocks(lines, x.dtype, vector_cycles)
         # Claiming a task waits for all earlier stores, so small blocks go together.
         lines = lines._replace(blocks=blocks, blocks_per_task=max(task_cells(x.size) * blocks // max(x.size, 1), 1))
+        arrays = [each for each in (x, *arguments) if isinstance(each, Tensor)]
+        lines = lines._replace(skips_cache=lines.length % lanes(x.dtype) == 0 and outgrows_cache(*arrays))
         tasks = ceil_div(blocks, lines.blocks_per_task)
         cycles = vector_cycles * (x.size / lanes(x.dtype) + count)
         x.program.step(block_kernel, tasks, block_type, lines, x, *arguments, cycles=cycles)
