@@ -68,7 +68,7 @@ def _fold_rows(x: Pointer, blank: Pointer, rows: Rows, band: Band, count: Any, l
         for number, start in enumerate(rows.starts(band._replace(lines=v.window[0]) if v.window else band)):
             source = where(number == 0 or number < band.lines, x + band.plane_start + start, blank)
             if not v.window or number >= v.window[0] - 2:  # earlier rows were read for the previous band
-                fetch_ahead(source + i, width, streams=2, is_steady=True)
+                fetch_ahead(source + i, width, streams=2)
             yield load(source + i, width=width), None if columns is None else columns + start
 
     for i in cover(count, width):

@@ -17,7 +17,7 @@ from .._simd import (
     Variable,
     Vector,
     either,
-    fetch_steadily,
+    fetch,
     fma,
     interleave,
     lanes,
@@ -119,7 +119,7 @@ def _mix_strip(x: Pointer, y: Pointer, planes: Any, left: Any, p: Planes, v: Var
         )
         for line in loop(shifts[0], steps + shifts[-1]):
             strip.read(line, source.value)
-            fetch_steadily(source.value + p.groups.size * x_plane, 1)
+            fetch(source.value + p.groups.size * x_plane, 1, 1)
             source.value, i = opaque(source.value + p.columns.cells), line - shifts[-1]
             with when(i >= 0):
                 lines = strip.output_lines(i)
@@ -128,7 +128,7 @@ def _mix_strip(x: Pointer, y: Pointer, planes: Any, left: Any, p: Planes, v: Var
                         at = place.value + phase * pitch
                         with when(not is_last or i * period + phase < p.rows.outputs):
                             _write_line(y + at, vectors, pitch - first, end - at if is_last else None)
-                            fetch_steadily(y + (at + p.groups.size * y_plane), len(vectors) * v.width)
+                            fetch(y + (at + p.groups.size * y_plane), len(vectors) * v.width, 1)
                 place.value = opaque(place.value + period * pitch)
 
 

@@ -30,7 +30,6 @@ from .memory import (
     address_of,
     broadcast,
     fetch,
-    fetch_steadily,
     gather,
     lanes_inside,
     leading_lanes,

@@ -87,8 +87,8 @@ def _store_whole(pointer: Pointer, value: Vector) -> None:
         written = builder().store(value.llvm, address, TARGET.vector_bytes if past_cache else size)
         if past_cache:
             written.set_metadata("nontemporal", builder().module.add_metadata([_I32(1)]))
-        elif is_streamed:
-            fetch_steadily(pointer + _WRITE_AHEAD_BYTES // size, value.lanes)
+        elif is_streamed and not FOLLOWS_STREAMS:
+            fetch(pointer + _WRITE_AHEAD_BYTES // size, value.lanes, 1)
 
 
 @traced
@@ -132,12 +132,6 @@ def fetch(pointer: Pointer, width: int, level: int = 2) -> None:
     """Prefetch `width` elements."""
     for offset in range(0, width, CACHE_LINE // pointer.dtype.itemsize):
         prefetch(pointer + offset, level)
-
-
-def fetch_steadily(pointer: Pointer, width: int) -> None:
-    """`fetch` into L1 for a stream that never pauses, unless the CPU does better without."""
-    if not FOLLOWS_STREAMS:
-        fetch(pointer, width, 1)
 
 
 def local_array(dtype: Any, count: int) -> Pointer:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from .arithmetic import lanes, minimum
 from .control import either, loop
-from .memory import address_of, fetch, fetch_steadily, leading_lanes, load, store
+from .memory import address_of, fetch, leading_lanes, load, store
+from .target import FOLLOWS_STREAMS
 from .values import INT64, Pointer, Vector, as_value
 
 REGISTERS_AT_ONCE = 4  # so that the chains of instructions of a long formula overlap
@@ -71,11 +72,8 @@ def stream(count: Any, like: Any) -> Iterator[Place]:
 
 def fetch_ahead(pointer: Pointer, width: int, streams: int = 1, is_steady: bool = False) -> None:
     """Prefetch a page ahead, shared among `streams` that go side by side. The CPU loses track of streams that pause."""
-    ahead = pointer + _PREFETCH_BYTES // streams // pointer.dtype.itemsize
-    if is_steady:
-        fetch_steadily(ahead, width)
-    else:
-        fetch(ahead, width, 1)
+    if not (is_steady and FOLLOWS_STREAMS):
+        fetch(pointer + _PREFETCH_BYTES // streams // pointer.dtype.itemsize, width, 1)
 
 
 def filled(value: Any, like: Pointer | Vector, width: int) -> Vector:

@@ -61,5 +61,5 @@ CPU_NAME: str = config.CPU_NAME or llvm.get_host_cpu_name()
 CPU_FEATURES = _features()
 TARGET = _choose_target()
 CACHE_LINE = 64
-# Prefetching a stream that never pauses gains on Zen 3, but costs Zen 4 a tenth or more: it follows them by itself.
-FOLLOWS_STREAMS = CPU_NAME == "znver4"
+# Prefetching a stream that never pauses gains on Zen 3, but costs these up to a tenth: they follow it by themselves.
+FOLLOWS_STREAMS = CPU_NAME in ("znver4", "znver5")
