@@ -11,7 +11,7 @@ from .._core.casts import as_float, cast, outgrows_cache, task_cells
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div
 from .._runtime.jit import In, Out, kernel
-from .._simd import Pointer, Vector, isnan, lanes, minimum, result_of, traced, where
+from .._simd import Pointer, Vector, isnan, lanes, minimum, result_of, settled, traced, where
 from .._simd.runs import stream
 from .formulas import Formula
 from .kinds import Elementwise
@@ -20,6 +20,7 @@ from .kinds import Elementwise
 def gradient(formula: Formula, x: Vector, dy: Vector, alpha: Any, beta: Any) -> Vector:
     """The formula's gradient. A NaN in x always shows, even where the slope is a constant."""
     assert formula.gradient is not None
+    dy = settled(dy)  # or its load takes a mask, and waits for x
     return where(isnan(x), x, formula.gradient(x, dy, alpha, beta))
 
 

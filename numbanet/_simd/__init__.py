@@ -25,7 +25,7 @@ from .arithmetic import (
     sqrt,
     where,
 )
-from .control import Variable, cases, either, loop, opaque, spans, when
+from .control import Variable, cases, either, loop, opaque, settled, spans, when
 from .memory import (
     address_of,
     broadcast,

@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import ir
 
 from .numba_types import stack_slot
-from .values import BOOL, INT64, Pointer, Value, as_value, builder
+from .values import BOOL, INT64, Pointer, Value, as_value, builder, call_intrinsic
 
 
 class Variable:
@@ -45,6 +45,11 @@ def opaque(value: Any) -> Any:
     """The same integer or pointer, of which LLVM knows nothing. It then leaves a loop's addresses as written."""
     kind = ir.FunctionType(value.llvm.type, [value.llvm.type])
     return value.holding(builder().asm(kind, "", "=r,0", [value.llvm], side_effect=False))
+
+
+def settled(value: Value) -> Value:
+    """The same floats, but LLVM cannot merge the instruction that makes them with one that uses them."""
+    return value.holding(call_intrinsic(f"llvm.arithmetic.fence.{value.suffix}", value.llvm.type, value.llvm))
 
 
 def loop(*bounds: Any) -> Iterator[Any]:
