@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._simd import Vector, convert, copysign, elementary, fma, isnan, maximum, minimum, where
-from .._simd.elementary import exp_nonpositive, expm1_nonpositive, log1p_unit, normal_distribution
+from .._simd.elementary import NORMAL_REACH, exp_nonpositive, expm1_nonpositive, log1p_unit, normal_tail
 
 # The tanh form of GELU is x·σ(x·(linear + cubic·x²)).
 _GELU_LINEAR = math.sqrt(8 / math.pi)
@@ -173,12 +173,14 @@ def swish_gradient(x: Vector, dy: Vector, alpha: Any, beta: Any) -> Vector:
 
 
 def gelu(x: Vector, *_: Any) -> Vector:
-    return _damped(normal_distribution(x)[0], x)
+    """x·Φ(x), as ReLU less |x|·Φ(-|x|)."""
+    a = minimum(abs(x), NORMAL_REACH)
+    return fma(-a, normal_tail(a)[0], maximum(x, 0))
 
 
 def gelu_gradient(x: Vector, dy: Vector, *_: Any) -> Vector:
-    probability, density = normal_distribution(x)
-    return (probability + _damped(density, x)) * dy
+    tail, density = normal_tail(minimum(abs(x), NORMAL_REACH))
+    return (where(x > 0, 1 - tail, tail) + _damped(density, x)) * dy
 
 
 def gelu_tanh(x: Vector, *_: Any) -> Vector:

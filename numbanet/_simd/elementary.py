@@ -10,6 +10,7 @@ from .arithmetic import convert, fma, maximum, minimum, polynomial, reinterpret,
 from .numba_types import traced
 
 _LN2 = math.log(2)
+NORMAL_REACH = 40  # from here on, the normal density is 0 even in float64
 
 
 class _Format(NamedTuple):
@@ -152,10 +153,8 @@ def log1p_unit(x: Any) -> Any:
 
 
 @traced
-def normal_distribution(x: Any) -> tuple[Any, Any]:
-    """Φ(x) = ½·erfc(-x/√2), and its derivative. Taking x itself keeps the rounding of x/√2 out of the tail."""
-    form = _format(x)
-    a = minimum(abs(x), 40)
+def normal_tail(a: Any) -> tuple[Any, Any]:
+    """Φ(-a) = ½·erfc(a/√2) and the density there, for 0 ≤ a ≤ `NORMAL_REACH`. It never rounds a/√2."""
+    form = _format(a)
     bell = exp_nonpositive(-0.5 * a * a)
-    tail = polynomial(a, form.tail) / polynomial(a, form.tail_divisor) * bell
-    return where(x > 0, 1 - tail, tail), bell * (2 * math.pi) ** -0.5
+    return polynomial(a, form.tail) / polynomial(a, form.tail_divisor) * bell, bell * (2 * math.pi) ** -0.5
