@@ -101,6 +101,7 @@ LARGE = {
     "concat": lambda x, **out: nn.concat([x, x], 1, **out),
     "resize": lambda x, **out: nn.resize(x, scale=2, **out),
     "resize NHWC": lambda x, **out: nn.resize(x, scale=2, data_format="NHWC", **out),
+    "softmax_backward": lambda x, **out: nn.softmax_backward(x, x, **out),
 }
 
 
@@ -112,3 +113,18 @@ def test_a_result_beyond_the_cache_equals_its_samples(function):
     unaligned = np.empty(expected.size + 1, np.float32)[1:].reshape(expected.shape)
     assert np.array_equal(function(x), expected)
     assert np.array_equal(function(x, out=unaligned), expected)
+
+
+@pytest.mark.parametrize("data_format", ["NCHW", "NHWC"])
+def test_pooling_that_prefetches_gives_the_same(monkeypatch, data_format):
+    x = np.random.default_rng(0).standard_normal((2, 37, 41, 43), np.float32)
+    window = {"kernel": 3, "stride": 2, "padding": 1, "data_format": data_format}
+
+    def pooled_and_gradient():
+        monkeypatch.setattr(calls, "_recent", {})
+        y = nn.max_pool(x, **window)
+        return y, nn.pool_backward(x, y, **window)
+
+    expected = pooled_and_gradient()
+    monkeypatch.setattr(casts, "_CACHED_BYTES", 0)
+    assert all(map(np.array_equal, pooled_and_gradient(), expected))
