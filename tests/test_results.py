@@ -101,6 +101,8 @@ LARGE = {
     "concat": lambda x, **out: nn.concat([x, x], 1, **out),
     "resize": lambda x, **out: nn.resize(x, scale=2, **out),
     "resize NHWC": lambda x, **out: nn.resize(x, scale=2, data_format="NHWC", **out),
+    "max_pool NHWC": lambda x, **out: nn.max_pool(x, 3, stride=1, padding=1, data_format="NHWC", **out),
+    "batch_norm": lambda x, **out: nn.batch_norm(x, *np.ones((4, x.shape[1]), x.dtype), **out),
     "softmax_backward": lambda x, **out: nn.softmax_backward(x, x, **out),
 }
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._core.calls import call
-from .._core.casts import CHUNK, as_float, cast
+from .._core.casts import CHUNK, as_float, cast, outgrows_cache
 from .._core.dispatch import lookup, register
 from .._core.enums import DataFormat
 from .._core.layouts import Layout, read_layout
@@ -15,7 +15,7 @@ from .._core.program import Program
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div
 from .._runtime.jit import In, Out, kernel
-from .._simd import convert, fma, loop, minimum, sqrt, traced, where
+from .._simd import convert, fma, lanes, loop, minimum, sqrt, traced, where
 from .sweeps import PartialSums, Sweep, channel_sums, map_channels, plan_sums, plan_sweep, spread, sum_channels
 
 _CHANNELS_PER_TASK = 64
@@ -116,7 +116,8 @@ class _Problem:
     def apply(self, formula: Any, tables: Tensor, *further: Tensor) -> Tensor:
         y = self.program.tensor(self.x.shape, self.x.dtype)
         kernel, arrays = lookup("batch_norm", None, self.layout.format).kernel, (self.x, *further)
-        self.program.step(kernel, ceil_div(y.size, CHUNK), arrays, y, tables, self.sweep, formula, cycles=y.size / 3)
+        sweep = self.sweep._replace(skips_cache=self.sweep.run % lanes(y.dtype) == 0 and outgrows_cache(*arrays, y))
+        self.program.step(kernel, ceil_div(y.size, CHUNK), arrays, y, tables, sweep, formula, cycles=y.size / 3)
         return cast(y, self.dtype)
 
 

@@ -19,23 +19,27 @@ from .._simd import (
     Pointer,
     Variable,
     convert,
+    fetch,
     fma,
     lanes,
     load,
     loop,
     maximum,
     minimum,
+    result_of,
     spans,
     store,
     sum_lanes,
     traced,
     when,
+    where,
 )
-from .._simd.runs import fetch_ahead, filled
+from .._simd.runs import filled
 
 _LEAST_PIXELS = 16  # worth a run of their own
 _LEAST_PERIOD, _LONG_PERIOD = 64, 256
 _ROW_GROUP = 8  # rows summed in registers
+_RUN_AHEAD = 1024  # elements
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Sweep(NamedTuple):
     repeats: Any
     channels: Any
     pixels: Any
+    skips_cache: Any = False
 
     def slots(self, channel: Any) -> Any:
         for repeat in loop(self.repeats):
@@ -82,7 +87,8 @@ def spread(tables: Pointer, sweep: Sweep, channel: Any, numbers: tuple[Any, ...]
 
 @traced
 def _map_chunk(task: Any, arrays: tuple[Pointer, ...], y: Pointer, tables: Pointer, sweep: Sweep, formula: Any) -> None:
-    start, count = task * CHUNK, formula.__code__.co_argcount - len(arrays)
+    y, start = result_of(y, sweep.skips_cache), task * CHUNK
+    count = formula.__code__.co_argcount - len(arrays)
     end, columns = minimum(start + CHUNK, sweep.size), [tables + table * sweep.period for table in range(count)]
     for row in loop(start // sweep.run, (end - 1) // sweep.run + 1):
         first = maximum(start, row * sweep.run)
@@ -108,12 +114,13 @@ class _Sums:
     def __init__(self, x: Pointer, dy: Pointer | None, centres: Any, initial: list[Any]) -> None:
         self._x, self._dy, self._centres, self.totals = x, dy, centres, [Variable(value) for value in initial]
 
-    def add(self, offset: Any, live: Any) -> None:
+    def add(self, offset: Any, live: Any, ahead: Any) -> None:
+        """Meanwhile, prefetch `ahead` elements further on."""
         width, (plain, weighted) = self._centres.lanes, self.totals
         distance = convert(load(self._x + offset, live, self._centres, width), float) - convert(self._centres, float)
         a = distance if self._dy is None else convert(load(self._dy + offset, live, 0, width), float)
         for array in [self._x] if self._dy is None else [self._x, self._dy]:
-            fetch_ahead(array + offset, width)
+            fetch(array + (offset + ahead), width)
         plain.value, weighted.value = plain.value + a, fma(a, distance, weighted.value)
 
 
@@ -125,7 +132,7 @@ def _sum_runs(task: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer, s
         channel = row % sweep.channels
         running = _Sums(x, dy, filled(centres[channel], x, width), [filled(0, sums, width)] * 2)
         for i, live in spans(minimum(sweep.run - piece * CHUNK, CHUNK), width):
-            running.add(row * sweep.run + piece * CHUNK + i, live)
+            running.add(row * sweep.run + piece * CHUNK + i, live, _RUN_AHEAD)
         for which, total in enumerate(running.totals):
             sums[((row // sweep.channels * pieces + piece) * 2 + which) * sweep.period + channel] = sum_lanes(
                 total.value
@@ -138,6 +145,7 @@ def _sum_periods(task: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer
     end = minimum(start + per_task * period, sweep.size)
     for i, live in spans(2 * period, lanes(sums)):
         store(targets[0] + i, 0, live)
+    ahead = where(period <= _RUN_AHEAD, _ROW_GROUP * period, _RUN_AHEAD // _ROW_GROUP)  # the next group, or along a row
     for group in loop(start, end, _ROW_GROUP * period):
         stop = minimum(group + _ROW_GROUP * period, end)
         whole = stop - (stop - group) % period
@@ -145,9 +153,9 @@ def _sum_periods(task: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer
             initial = [load(target + i, live, 0, width) for target in targets]
             running = _Sums(x, dy, load(centres + i, live, 0, width), initial)
             for row in loop(group, whole, period):
-                running.add(row + i, live)
+                running.add(row + i, live, ahead)
             with when(whole < stop):
-                running.add(whole + i, stop - whole - i)
+                running.add(whole + i, stop - whole - i, ahead)
             for target, total in zip(targets, running.totals):
                 store(target + i, total.value, live)
 

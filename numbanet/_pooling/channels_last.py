@@ -9,7 +9,7 @@ import numpy as np
 from .._core.casts import outgrows_cache
 from .._core.tensors import Tensor
 from .._runtime.jit import In, Written, kernel
-from .._simd import CACHE_LINE, Pointer, either, load, loop, prefetch, traced
+from .._simd import CACHE_LINE, Pointer, either, load, loop, prefetch, result_of, traced
 from .._simd.runs import cover, filled, run_width, times
 from .._simd.values import as_value
 from .folds import Cells, Fold, Running, fold_cells
@@ -36,6 +36,7 @@ class Columns(NamedTuple):
     # With each window, this many cells of the coming rows are prefetched. Those rows start `lead` after its band.
     fetched: Any = 0
     lead: Any = 0
+    skips_cache: Any = False
 
 
 def _fold_window(
@@ -56,7 +57,7 @@ def pool_tile(tile: Any, x: Pointer, y: Cells, rows: Rows, columns: Columns, v: 
         coming = x + ((clipped.plane_start + clipped.first) * channels + columns.lead)
         for column in loop(left, right):
             for cell in loop(0, columns.fetched, CACHE_LINE // x.dtype.itemsize):
-                prefetch(coming + (column * columns.fetched + cell), 1)
+                prefetch(coming + (column * columns.fetched + cell))
             first, clipped_count = columns.first[column], columns.cells[column]
             for is_whole in either(v.window is not None and clipped.lines * clipped_count == math.prod(v.window)):
                 lines, count = v.window if is_whole and v.window else (clipped.lines, clipped_count)
@@ -72,7 +73,8 @@ def pool_tile(tile: Any, x: Pointer, y: Cells, rows: Rows, columns: Columns, v: 
 
 @traced
 def _pool_task(task: Any, x: Pointer, y: Cells, rows: Rows, columns: Columns, v: Variant) -> None:
-    pool_tile(rows.of_task(task), x, y, rows, columns, v)
+    values = None if y.values is None else result_of(y.values, columns.skips_cache)
+    pool_tile(rows.of_task(task), x, y._replace(values=values), rows, columns, v)
 
 
 @kernel
@@ -98,4 +100,6 @@ def plan_channels_last(kernel: Any, x: Tensor, y: Cells, pooling: Pooling, index
     skips_cells = height.stride > height.kernel or width.stride > width.kernel
     if outgrows_cache(x) and height.outputs > 1 and rows.segments == 1 and not skips_cells:
         columns = columns._replace(fetched=height.stride * width.stride * run, lead=height.span * width.size * run)
+    if y.values is not None and run % variant.width == 0:
+        columns = columns._replace(skips_cache=outgrows_cache(x, y.values))
     x.program.step(kernel, tasks, x, y, rows, columns, variant, cycles=cells / 6)
