@@ -17,7 +17,9 @@ from .._simd import (
     Pointer,
     Variable,
     Vector,
+    cases,
     convert,
+    either,
     fetch,
     fold_lanes,
     lane_numbers,
@@ -29,6 +31,7 @@ from .._simd import (
     result_of,
     shuffle,
     splat,
+    sum_lanes,
     when,
     where,
 )
@@ -36,6 +39,8 @@ from .._simd.runs import REGISTERS_AT_ONCE, Place, stream
 
 MOST_LINES = 1024  # in a block; its statistics live on the stack
 _RUN = 64  # terms that one accumulator takes before it is added to a float64 total
+_HALF_WIDTHS = 3  # 1, 2 and 4 registers
+_L1_LINE_BYTES = 5120  # two such lines of each array fit the nearest cache
 
 
 class Lines(NamedTuple):
@@ -86,12 +91,14 @@ class Block:
 
     def __init__(self, number: Any, lines: Lines, like: Pointer) -> None:
         self.lines, self.length, self.dtype = lines, lines.length, like.dtype
+        self.inputs: list[Pointer] = []
         self.arrays: list[Pointer] = []
         self.first_line = number * lines.per_block
         self.count = minimum(lines.outer * lines.inner - self.first_line, lines.per_block)
 
     def reading(self, array: Pointer) -> Pointer:
         """An input as the passes need it."""
+        self.inputs.append(array)
         self.arrays.append(array)
         return array
 
@@ -197,9 +204,38 @@ class Rows(Block):
             self._map_line(line, result, term)
 
     def map_with_sum(self, result: Pointer, summand: Term, term: Callable[..., Vector]) -> None:
-        for line in loop(self.count):  # one by one, so that reading and writing overlap
-            line_term = functools.partial(term, total=self._sum_line(line, summand))
-            self._map_line(line, result_of(result, self.lines.skips_cache), line_term)
+        """Line by line, so that reading and writing overlap."""
+        halves = [lanes(self.dtype) << power for power in range(_HALF_WIDTHS)]
+        chosen: Any = 0
+        for half in reversed(halves):
+            chosen = where(self.length <= 2 * half, half, chosen)
+        for half in cases(chosen, [*halves, 0]):
+            if half:
+                self._map_halves(half, result, summand, term)
+            else:
+                self._map_long_lines(result_of(result, self.lines.skips_cache), summand, term)
+
+    def _map_halves(self, half: int, result: Pointer, summand: Term, term: Callable[..., Vector]) -> None:
+        """Lines that two wide vectors cover stay in registers from their sum to their result."""
+        overlap = 2 * half - self.length
+        result = result_of(result, self.lines.skips_cache & (overlap == 0))
+        for line in loop(self.count):
+            first, last = (self._element(line, position, half) for position in (0, self.length - half))
+            rest = summand(last)
+            total = sum_lanes(summand(first) + where(lane_numbers(rest) < overlap, 0, rest))
+            for at, value in [(at, term(at, total)) for at in (first, last)]:
+                at.store(result, value)
+
+    def _map_long_lines(self, result: Pointer, summand: Term, term: Callable[..., Vector]) -> None:
+        def fetching_term(at: Element, total: Any) -> Vector:
+            for array in self.inputs:
+                fetch(array + (at.place.start + self.length), at.place.width, 1)
+            return term(at, total)
+
+        for line in loop(self.count):
+            total = self._sum_line(line, summand)
+            for next_fits in either(self.length * self.dtype.itemsize <= _L1_LINE_BYTES):
+                self._map_line(line, result, functools.partial(fetching_term if next_fits else term, total=total))
 
     def maximum(self, term: Term) -> Pointer:
         result = self.derive(lambda: 0.0)
