@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.casts import CHUNK, cast, float_dtypes, outgrows_cache
+from .._core.casts import CHUNK, cast, float_dtypes, task_cells
 from .._core.dispatch import lookup, register
 from .._core.enums import DataFormat
 from .._core.program import Program
@@ -33,6 +33,7 @@ from .._simd import (
     reinterpret,
     shuffle,
     spans,
+    store,
     traced,
     when,
 )
@@ -44,7 +45,7 @@ from .forward import comparable, fold_windows, position_dtype
 from .geometry import MAX_MODES, MODES, Pooling, Windows, read_pooling
 
 _UNROLL, _BATCH_CELLS = 8, 512
-_SPREAD_BITS, _NEAREST_FETCH = 12, 2048
+_CLEARED_AT_ONCE, _FETCH_AHEAD = 4 * _UNROLL, 2048  # cells; that keeps up with a stride of 2 in two axes
 _MOST_PARTS = 4  # each part has to look at all the indices of its plane
 
 
@@ -57,8 +58,30 @@ class Routes(NamedTuple):
     outputs: Any
     batch: Any  # outputs between two clearings
     word: Any  # a dtype that holds every index
-    spread: Any  # pixels per output, in fixed point; 0 if dx needs no prefetching
-    reach: Any  # how far a window's cells may lie beyond its output's share of the plane
+    lead: Any  # the cells of dx for each batch
+
+
+class _Clearing:
+    """Clears a task's cells just before the gradients reach them, and between additions, which hides the stores."""
+
+    def __init__(self, dx: Pointer, start: Any, stop: Any, lead: Any) -> None:
+        self._dx, self._stop, self._lead = dx, stop, lead
+        self._done, self._goal = Variable(start), Variable(start)
+
+    def up_to(self, end: Any) -> None:
+        dx, start = self._dx, self._done.value
+        self._done.value = maximum(start, minimum(end + -end % _CLEARED_AT_ONCE, self._stop))
+        for place in stream(self._done.value - start, dx):
+            place.store(dx + start, filled(0, dx, place.width))
+        self._goal.value = minimum(end + self._lead, self._stop - _CLEARED_AT_ONCE)
+
+    def advance(self) -> None:
+        """Clear a little of what the next batch is likely to need."""
+        with when(self._done.value < self._goal.value):
+            cells = self._dx + self._done.value
+            store(cells, filled(0, cells, _CLEARED_AT_ONCE))
+            fetch(cells + _FETCH_AHEAD, _CLEARED_AT_ONCE)
+            self._done.value += _CLEARED_AT_ONCE
 
 
 def _extreme(pick: Any, indices: Pointer, count: Any, r: Routes) -> Any:
@@ -70,8 +93,7 @@ def _extreme(pick: Any, indices: Pointer, count: Any, r: Routes) -> Any:
     return convert(fold_lanes(pick, shuffle(best.value, best.value, range(0, best.value.lanes, each))), np.int64)
 
 
-def _add_each(count: Any, dx: Pointer, indices: Pointer, dy: Pointer, coming: Pointer, r: Routes) -> None:
-    """Add each gradient to its cell. Meanwhile, fetch the cells that are `coming` up for clearing."""
+def _add_each(count: Any, dx: Pointer, indices: Pointer, dy: Pointer, clearing: _Clearing, r: Routes) -> None:
     whole, channels = count - count % _UNROLL, r.channels
 
     def add(first: Any, number: int) -> None:
@@ -87,22 +109,15 @@ def _add_each(count: Any, dx: Pointer, indices: Pointer, dy: Pointer, coming: Po
         add(first, _UNROLL)
         fetch_ahead(indices + first, _UNROLL)
         fetch_ahead(dy + first, _UNROLL)
-        with when(r.spread > 0):
-            fetch(coming + (first * r.spread >> _SPREAD_BITS), 4 * _UNROLL)
+        clearing.advance()
     for output in loop(whole, count):
         add(output, 1)
 
 
-def _route_plane(dy: Pointer, indices: Pointer, dx: Pointer, part: Any, r: Routes) -> None:
-    """Fill one part of a plane. Cells are cleared just before a gradient reaches them, to stay in the cache."""
-    run, (low, high) = 1 if r.channels is None else r.channels, ((part + side) * r.pixels // r.parts for side in (0, 1))
-    cleared = Variable(low)
-
-    def clear_up_to(end: Any) -> None:
-        start, cleared.value = cleared.value, maximum(cleared.value, end)
-        for place in stream((cleared.value - start) * run, dx):
-            place.store(dx + start * run, filled(0, dx, place.width))
-
+def _route_plane(arrays: tuple[Pointer, ...], plane: Any, low: Any, high: Any, clearing: _Clearing, r: Routes) -> None:
+    """Add the gradients that land in a plane's pixels from `low` to `high`."""
+    run = 1 if r.channels is None else r.channels
+    dy, indices, dx = (array + plane * size * run for array, size in zip(arrays, (r.outputs, r.outputs, r.pixels)))
     for start in loop(0, r.outputs * run, r.batch * run):
         count, first, last = minimum(r.batch * run, r.outputs * run - start), Variable(0), Variable(r.pixels - 1)
         with when(r.batch < r.outputs):
@@ -110,26 +125,28 @@ def _route_plane(dy: Pointer, indices: Pointer, dx: Pointer, part: Any, r: Route
         with when((r.parts > 1) & (last.value >= low)):
             first.value = _extreme(minimum, indices + start, count, r)
         with when((first.value < high) & (last.value >= low)):
-            clear_up_to(minimum(last.value + 1, high))
+            clearing.up_to((plane * r.pixels + last.value + 1) * run)
             piece = count if r.channels is None else run
             for source in loop(start, start + count, piece):
                 for is_all_mine in either((first.value >= low) & (last.value < high)):
                     if is_all_mine:
-                        coming = dx + ((source * r.spread >> _SPREAD_BITS) + r.reach)
-                        _add_each(piece, dx, indices + source, dy + source, coming, r)
+                        _add_each(piece, dx, indices + source, dy + source, clearing, r)
                         continue
                     for output in loop(source, source + piece):
                         with when((indices[output] >= low) & (indices[output] < high)):
                             dx[indices[output] * run + (0 if r.channels is None else output - source)] += dy[output]
-    clear_up_to(high)
 
 
 @traced
 def _route(task: Any, dy: Pointer, indices: Pointer, dx: Pointer, r: Routes) -> None:
-    first_plane, run = task // r.parts * r.planes_per_task, 1 if r.channels is None else r.channels
-    for plane in loop(first_plane, minimum(first_plane + r.planes_per_task, r.planes)):
-        source = plane * r.outputs * run
-        _route_plane(dy + source, indices + source, dx + plane * r.pixels * run, task % r.parts, r)
+    first, run = task // r.parts * r.planes_per_task, 1 if r.channels is None else r.channels
+    last = minimum(first + r.planes_per_task, r.planes) - 1
+    low, high = ((task % r.parts + side) * r.pixels // r.parts for side in (0, 1))
+    start, stop = (first * r.pixels + low) * run, (last * r.pixels + high) * run
+    clearing = _Clearing(dx, start, stop, r.lead)
+    for plane in loop(first, last + 1):
+        _route_plane((dy, indices, dx), plane, low, high, clearing, r)
+    clearing.up_to(stop)
 
 
 @kernel
@@ -174,17 +191,12 @@ def _max_gradient(kernel: Any, x: Tensor, dy: Tensor, indices: Tensor | None, po
     dx = program.tensor(x.shape, dy.dtype)
     if dx.size:
         cells = layout.pixels * layout.run
-        parts, per_task = (
-            min(ceil_div(CORES, layout.planes), ceil_div(cells, 4 * CHUNK), _MOST_PARTS),
-            ceil_div(CHUNK, cells),
-        )
+        parts = min(ceil_div(CORES, layout.planes), ceil_div(cells, 4 * CHUNK), _MOST_PARTS)
+        per_task = ceil_div(task_cells(dx.size), cells) if parts == 1 else 1
         channels = layout.run if layout.run > 1 else None
         batch = pooling.outputs if cells <= CHUNK else ceil_div(_BATCH_CELLS, layout.run)
         sizes = layout.pixels, pooling.outputs, batch, position_dtype(pooling)
-        spread = (layout.pixels << _SPREAD_BITS) // max(pooling.outputs, 1) if outgrows_cache(dy, dx) else 0
-        _, height, width = pooling.axes
-        reach = height.span * width.size * layout.run + _NEAREST_FETCH
-        routes = Routes(layout.planes, per_task, parts, channels, *sizes, spread, reach)
+        routes = Routes(layout.planes, per_task, parts, channels, *sizes, cells * batch // max(pooling.outputs, 1))
         tasks = ceil_div(layout.planes, per_task) * parts
         program.step(kernel, tasks, dy, indices, dx, routes, cycles=2 * dy.size + dx.size / 8)
     return dx
