@@ -44,7 +44,7 @@ from .folds import Cells, Fold
 from .forward import comparable, fold_windows, position_dtype
 from .geometry import MAX_MODES, MODES, Pooling, Windows, read_pooling
 
-_UNROLL, _BATCH_CELLS = 8, 512
+_UNROLL, _BATCH_CELLS = 8, 4096
 _CLEARED_AT_ONCE, _FETCH_AHEAD = 4 * _UNROLL, 2048  # cells; that keeps up with a stride of 2 in two axes
 _MOST_PARTS = 4  # each part has to look at all the indices of its plane
 
