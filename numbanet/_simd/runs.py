@@ -4,13 +4,14 @@
 result does not depend on what it wrote earlier. `stream` touches each element once, and masks the end.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .arithmetic import lanes, minimum
 from .control import either, loop
 from .memory import address_of, fetch, leading_lanes, load, store
-from .target import FOLLOWS_STREAMS
+from .shuffles import shuffle
+from .target import FOLLOWS_STREAMS, LOADS_IN_HALVES
 from .values import INT64, Pointer, Vector, as_value
 
 REGISTERS_AT_ONCE = 4  # so that the chains of instructions of a long formula overlap
@@ -74,6 +75,14 @@ def fetch_ahead(pointer: Pointer, width: int, streams: int = 1, is_steady: bool 
     """Prefetch a page ahead, shared among `streams` that go side by side. The CPU loses track of streams that pause."""
     if not (is_steady and FOLLOWS_STREAMS):
         fetch(pointer + _PREFETCH_BYTES // streams // pointer.dtype.itemsize, width, 1)
+
+
+def from_streams(part: Callable[[Any, int], Vector], start: Any, width: int, like: Pointer) -> Vector:
+    """`part(start, width)`, which loads from several streams, put together from the pieces that load fastest."""
+    if not LOADS_IN_HALVES or width < lanes(like):
+        return part(start, width)
+    low, high = (from_streams(part, start + offset, width // 2, like) for offset in (0, width // 2))
+    return shuffle(low, high, range(width))
 
 
 def filled(value: Any, like: Pointer | Vector, width: int) -> Vector:

@@ -63,3 +63,5 @@ TARGET = _choose_target()
 CACHE_LINE = 64
 # Prefetching a stream that never pauses gains on Zen 3, but costs these up to a tenth: they follow it by themselves.
 FOLLOWS_STREAMS = CPU_NAME in ("znver4", "znver5")
+# Zen 4 works on a 512-bit register in two halves, and reads several streams a twentieth faster in such halves.
+LOADS_IN_HALVES = CPU_NAME == "znver4" and TARGET.name == "avx512"
