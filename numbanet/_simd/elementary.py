@@ -7,6 +7,7 @@ import numpy as np
 
 from . import coefficients as fits
 from .arithmetic import convert, fma, maximum, minimum, polynomial, reinterpret, where
+from .exponents import exponent_of, has_exponent_instructions, mantissa_of, scaled
 from .numba_types import traced
 
 _LN2 = math.log(2)
@@ -49,10 +50,13 @@ def _word(number: int, x: Any) -> Any:
     return convert(number, _format(x).bits)
 
 
+def _rounder(offset: int, x: Any) -> float:
+    return 1.5 * 2 ** _format(x).mantissa + offset  # floats of this size are whole numbers
+
+
 def _reduce(x: Any, offset: int, rough: bool = False, unit: float = 1) -> tuple[Any, Any]:
     """Write x as n·unit·ln 2 + r. Returns r, and a word whose low bits are n + offset. `rough` rounds ln 2."""
-    form = _format(x)
-    rounder = 1.5 * 2**form.mantissa + offset  # floats of this size are whole numbers
+    form, rounder = _format(x), _rounder(offset, x)
     rounded = fma(x, 1 / (unit * _LN2), rounder)
     n = rounded - rounder
     for part in (_LN2,) if rough else form.ln2:
@@ -69,8 +73,11 @@ def exp(x: Any) -> Any:
     form = _format(x)
     x = minimum(maximum(x, -(form.bias + form.mantissa + 2) * _LN2), (form.bias + 2) * _LN2)
     r, exponent = _reduce(x, 2 * form.bias)
+    near_one = polynomial(r, (1, 1, *form.expm1))
+    if has_exponent_instructions(x):
+        return scaled(near_one, reinterpret(exponent, x) - _rounder(2 * form.bias, x))
     half = exponent >> _word(1, x)  # 2^n is applied in two halves, since it may itself overflow or underflow
-    return polynomial(r, (1, 1, *form.expm1)) * _power_of_two(half, x) * _power_of_two(exponent - half, x)
+    return near_one * _power_of_two(half, x) * _power_of_two(exponent - half, x)
 
 
 @traced
@@ -130,9 +137,13 @@ def _log1p_small(f: Any) -> Any:
     return fma(s, fma(square, polynomial(square, _format(f).atanh), -f), f)
 
 
-@traced
-def log(x: Any) -> Any:
+def _split(x: Any) -> tuple[Any, Any]:
+    """Write x as 2^n·fraction, with √½ ≤ fraction < √2. Where ln x is not finite, n or the fraction says so."""
     form = _format(x)
+    if has_exponent_instructions(x):
+        n, fraction = exponent_of(x), mantissa_of(x)
+        halved = fraction >= math.sqrt(2)
+        return where(halved, n + 1, n), where(halved, fraction * 0.5, fraction)
     subnormal = x < 2.0 ** (1 - form.bias)
     root_half = int(np.array(math.sqrt(0.5), x.dtype).view(form.bits))
     # The shift makes the exponent step at √2 rather than at 2.
@@ -141,8 +152,13 @@ def log(x: Any) -> Any:
     whole = convert(2.0**form.mantissa, x)  # its low bits count in ones: AVX2 cannot convert 64-bit integers
     n = reinterpret(bits >> _word(form.mantissa, x) | _bits(whole), x) - (whole + form.bias)
     n = where(subnormal, n - form.mantissa, n)
-    y = fma(n, form.ln2[0], fma(n, form.ln2[1], _log1p_small(fraction - 1)))
-    return where(x > 0, where(x < math.inf, y, x), where(x == 0, convert(-math.inf, x), math.nan))
+    return where(x > 0, where(x < math.inf, n, x), where(x == 0, convert(-math.inf, x), math.nan)), fraction
+
+
+@traced
+def log(x: Any) -> Any:
+    n, fraction = _split(x)
+    return fma(n, _LN2, _log1p_small(fraction - 1))
 
 
 @traced
