@@ -171,13 +171,16 @@ def plan_blocks(kernel: Any, a: Matrix, b: Matrix, sink: Sink, product: Product,
 
     def cost(split: tuple[int, int]) -> tuple[int, float]:
         rows, columns = min(split[0], product.rows), min(split[1], product.columns)
-        reading = stream_cycles(rows * product.depth * dtype.itemsize, a.data.nbytes)
-        reading += stream_cycles(columns * product.depth * dtype.itemsize, b.data.nbytes)
-        cycles = overlapped(product_cycles(rows, product.depth, columns, dtype), reading)
+        reading_a = stream_cycles(rows * product.depth * dtype.itemsize, a.data.nbytes)
+        reading_b = stream_cycles(columns * product.depth * dtype.itemsize, b.data.nbytes)
+        cycles = overlapped(product_cycles(rows, product.depth, columns, dtype), reading_a + reading_b)
         products = ceil_div(rows, longest_band) * ceil_div(columns, width) * ceil_div(product.depth, depth)
         cycles += products * _PRODUCT_CYCLES
         cycles += copies_a * copy_cycles(rows, product.depth, dtype, transposing=True)
-        cycles += (not b_is_constant) * copy_cycles(product.depth, columns, dtype, transposing=b.column_step != 1)
+        if not b_is_constant:
+            cycles += copy_cycles(product.depth, columns, dtype, transposing=b.column_step != 1)
+            # What other blocks read too is charged in the open: behind a slow L3, prefetching does not hide it.
+            cycles += (1 - rows / product.rows) * reading_b + (1 - columns / product.columns) * reading_a / 2
         return product.batch * ceil_div(product.rows, rows) * ceil_div(product.columns, columns), cycles
 
     # Panels that several bands share may outgrow the core's cache, since a is then read fewer times.
