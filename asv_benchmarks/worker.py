@@ -31,7 +31,9 @@ class WorkerError(Exception):
 def environment(threads: int) -> dict[str, str]:
     """This process's environment, with the thread count set for every library."""
     names = ("NUMBA", "OMP", "MKL", "OPENBLAS")
-    return os.environ | {f"{name}_NUM_THREADS": str(threads) for name in names}
+    # Left alone, glibc gives a peer reused memory or fresh pages for its results, by the luck of the rows before.
+    warm_heap = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+    return warm_heap | os.environ | {f"{name}_NUM_THREADS": str(threads) for name in names}
 
 
 class Worker:
