@@ -169,18 +169,17 @@ def plan_blocks(kernel: Any, a: Matrix, b: Matrix, sink: Sink, product: Product,
     depth, width = balanced(product.depth, TILE_DEPTH, 4), panel_width(dtype)
     longest_band = max(_BAND_BYTES // (depth * dtype.itemsize), TILE_ROWS)
 
-    def cost(split: tuple[int, int]) -> tuple[int, float]:
+    def cost(split: tuple[int, int], charges_rereading: bool = False) -> tuple[int, float]:
         rows, columns = min(split[0], product.rows), min(split[1], product.columns)
         reading_a = stream_cycles(rows * product.depth * dtype.itemsize, a.data.nbytes)
         reading_b = stream_cycles(columns * product.depth * dtype.itemsize, b.data.nbytes)
         cycles = overlapped(product_cycles(rows, product.depth, columns, dtype), reading_a + reading_b)
+        if charges_rereading:  # behind a slow L3, prefetching does not hide what other blocks read too
+            cycles += (1 - rows / product.rows) * reading_b + (1 - columns / product.columns) * reading_a / 2
         products = ceil_div(rows, longest_band) * ceil_div(columns, width) * ceil_div(product.depth, depth)
         cycles += products * _PRODUCT_CYCLES
         cycles += copies_a * copy_cycles(rows, product.depth, dtype, transposing=True)
-        if not b_is_constant:
-            cycles += copy_cycles(product.depth, columns, dtype, transposing=b.column_step != 1)
-            # What other blocks read too is charged in the open: behind a slow L3, prefetching does not hide it.
-            cycles += (1 - rows / product.rows) * reading_b + (1 - columns / product.columns) * reading_a / 2
+        cycles += (not b_is_constant) * copy_cycles(product.depth, columns, dtype, transposing=b.column_step != 1)
         return product.batch * ceil_div(product.rows, rows) * ceil_div(product.columns, columns), cycles
 
     # Panels that several bands share may outgrow the core's cache, since a is then read fewer times.
@@ -193,7 +192,8 @@ def plan_blocks(kernel: Any, a: Matrix, b: Matrix, sink: Sink, product: Product,
     ]
 
     def emit() -> None:
-        (rows, columns), cycles = best_split(splits, cost, CORES)
+        # Rereading only steers the split: the other algorithms, which this one is compared with, do not count it.
+        (rows, columns), cycles = best_split(splits, lambda split: cost(split, not b_is_constant), CORES)
         band, pitch = balanced(rows, longest_band, TILE_ROWS), spread_out(depth, dtype)
         right = _packed(b, product) if b_is_constant else b
         lines = _lines(a, min(band, product.rows), depth), _lines(right, depth, width)
