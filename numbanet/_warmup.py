@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from typing import TextIO
 
+import numpy as np
+
+from . import Input, matmul, plan
 from ._core.errors import UnsupportedError
 from ._njit.server import serve
 from ._runtime.native import entry_of
@@ -35,6 +38,8 @@ _PROBLEMS = (
 def _warm(name: str, dtype: str) -> None:
     entry_of(worker)
     entry_of(serve)
+    if name in ("conv", "matmul"):  # only a plan packs a matrix in advance, with a kernel that these two share
+        plan(matmul, Input((64, 64), dtype), np.ones((64, 64), dtype))
     for sample in samples(name):
         for problem in _PROBLEMS:
             with contextlib.suppress(UnsupportedError):

@@ -27,6 +27,12 @@ def test_warmup_shows_progress_and_leaves_nothing_to_compile(tmp_path):
     assert finish(start("-c", script, NUMBA_CACHE_DIR=tmp_path)) == "loaded"
 
 
+def test_warmup_covers_the_packing_of_a_plans_weights(tmp_path):
+    command("warmup", "matmul", "--dtype", "float32", NUMBA_CACHE_DIR=tmp_path)
+    script = COUNTED.format("nn.plan(nn.matmul, nn.Input((90, 70), 'f4'), np.ones((70, 200), 'f4'))")
+    assert finish(start("-c", script, NUMBA_CACHE_DIR=tmp_path)) == "loaded"
+
+
 def test_warmup_fails_where_it_can_keep_nothing(tmp_path):
     (tmp_path / "file").touch()
     assert "NUMBA_CACHE_DIR" in command("warmup", status=1, NUMBA_CACHE_DIR=tmp_path / "file")
