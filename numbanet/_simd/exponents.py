@@ -6,10 +6,10 @@ from llvmlite import ir
 
 from .arithmetic import lanes
 from .shuffles import shuffle
-from .target import CPU_FEATURES, TARGET
+from .target import TARGET, has_feature
 from .values import Vector, call_intrinsic
 
-_IS_AVAILABLE = TARGET.name == "avx512" and "+avx512f" in CPU_FEATURES.split(",")
+_IS_AVAILABLE = TARGET.name == "avx512" and has_feature("avx512f")
 _I32 = ir.IntType(32)
 _USUAL_ROUNDING, _POSITIVE_OR_NAN = _I32(4), _I32(0b1100)
 
@@ -27,11 +27,9 @@ def _instruction(name: str, x: Vector, *others: Any) -> Vector:
         ]
         return shuffle(halves[0], halves[1], range(x.lanes))
     operands = [getattr(operand, "llvm", operand) for operand in (x, *others)]
-    name, every_lane = (
-        f"llvm.x86.avx512.mask.{name}.p{'s' if x.dtype.itemsize == 4 else 'd'}.512",
-        ir.IntType(x.lanes)(-1),
-    )
-    return x.holding(call_intrinsic(name, x.llvm.type, *operands, x.llvm, every_lane, _USUAL_ROUNDING))
+    intrinsic = f"llvm.x86.avx512.mask.{name}.p{'s' if x.dtype.itemsize == 4 else 'd'}.512"
+    every_lane = ir.IntType(x.lanes)(-1)
+    return x.holding(call_intrinsic(intrinsic, x.llvm.type, *operands, x.llvm, every_lane, _USUAL_ROUNDING))
 
 
 def exponent_of(x: Vector) -> Vector:

@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from .arithmetic import convert, lanes, reinterpret
 from .numba_types import traced
-from .target import CPU_FEATURES
+from .target import has_feature
 from .values import BOOL, Value, Vector, builder, call_intrinsic, constant, llvm_type
 
 _INT32 = np.dtype(np.int32)
@@ -17,11 +17,11 @@ _INT32 = np.dtype(np.int32)
 _WORD_PERMUTES = {
     size: f"llvm.x86.{name}"
     for size, feature, name in (
-        (16, "+avx", "avx.vpermilvar.ps"),
-        (32, "+avx2", "avx2.permps"),
-        (64, "+avx512f", "avx512.permvar.sf.512"),
+        (16, "avx", "avx.vpermilvar.ps"),
+        (32, "avx2", "avx2.permps"),
+        (64, "avx512f", "avx512.permvar.sf.512"),
     )
-    if feature in CPU_FEATURES.split(",")
+    if has_feature(feature)
 }
 
 

@@ -44,6 +44,10 @@ def _features() -> str:
     return ",".join(name for name in features if config.ENABLE_AVX or not name.startswith("+avx"))
 
 
+def has_feature(name: str) -> bool:
+    return f"+{name}" in CPU_FEATURES.split(",")
+
+
 def _choose_target() -> Target:
     # LLVM splits vectors that are wider than the hardware's, so any row gives right answers on any machine.
     forced = os.environ.get("NUMBANET_SIMD")
@@ -53,8 +57,7 @@ def _choose_target() -> Target:
         return TARGETS[forced]
     if platform.machine().lower() in ("aarch64", "arm64"):
         return TARGETS["neon"]
-    features = CPU_FEATURES.split(",")
-    return TARGETS["avx512" if "+avx512f" in features else "avx2" if "+avx" in features else "sse"]
+    return TARGETS["avx512" if has_feature("avx512f") else "avx2" if has_feature("avx") else "sse"]
 
 
 CPU_NAME: str = config.CPU_NAME or llvm.get_host_cpu_name()
