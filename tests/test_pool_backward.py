@@ -68,10 +68,11 @@ def test_old_contents_of_out_are_cleared(data_format, channels):
 
 
 @both_formats
-def test_saved_indices_may_come_in_any_order(data_format):
-    x, dy = np.zeros((1, 35, 2000), np.float32), normal((1, 35, 1000))
-    indices, expected = np.random.default_rng(0).integers(0, 2000, dy.shape, np.int16), np.zeros(x.shape)
-    np.add.at(expected, (0, np.arange(35)[:, None], indices), dy)
+@pytest.mark.parametrize(("channels", "length"), [(35, 2000), (7, 30_000)])
+def test_saved_indices_may_come_in_any_order(channels, length, data_format):
+    x, dy = np.zeros((1, channels, length), np.float32), normal((1, channels, length // 2))
+    indices, expected = np.random.default_rng(0).integers(0, length, dy.shape, np.int16), np.zeros(x.shape)
+    np.add.at(expected, (0, np.arange(channels)[:, None], indices), dy)
     assert_close(in_format(data_format, nn.pool_backward, x, dy, 2, indices=indices), expected, x.dtype)
 
 
@@ -111,3 +112,15 @@ def test_bad_arguments_leave_out_untouched(options, error, message):
     with pytest.raises(error, match=message):
         nn.pool_backward(np.ones(4, np.float32), [1, 1], 2, data_format="W", out=out, **options)
     assert (out == 7).all()
+
+
+@both_formats
+@pytest.mark.parametrize("length", [200, 20_002], ids=["small planes", "large planes"])
+@pytest.mark.parametrize("bad", [-1, 20_002, 2**31, 2**32, 2**32 + 5, -(2**32), -(2**63)])
+def test_one_bad_index_is_found_wherever_it_is(bad, length, data_format):
+    x, dy = np.zeros((3, 3, length), np.float32), np.ones((3, 3, length // 2), np.float32)
+    for place in 0, 77, dy.size // 2, dy.size - 1:
+        indices = np.zeros(dy.shape, np.int64)
+        indices.flat[place] = bad
+        with pytest.raises(ValueError, match=f"from 0 to {length - 1}"):
+            in_format(data_format, nn.pool_backward, x, dy, 2, indices=indices)
