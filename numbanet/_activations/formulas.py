@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._simd import Vector, convert, copysign, elementary, fma, isnan, maximum, minimum, where
-from .._simd.elementary import NORMAL_REACH, exp_nonpositive, expm1_nonpositive, log1p_unit, normal_tail
+from .._simd.elementary import exp_nonpositive, expm1_nonpositive, log1p_unit, normal_tail
 
 # The tanh form of GELU is x·σ(x·(linear + cubic·x²)).
 _GELU_LINEAR = math.sqrt(8 / math.pi)
@@ -174,12 +174,12 @@ def swish_gradient(x: Vector, dy: Vector, alpha: Any, beta: Any) -> Vector:
 
 def gelu(x: Vector, *_: Any) -> Vector:
     """x·Φ(x), as ReLU less |x|·Φ(-|x|)."""
-    a = minimum(abs(x), NORMAL_REACH)
-    return fma(-a, normal_tail(a)[0], maximum(x, 0))
+    a, tail, _ = normal_tail(x)
+    return fma(-a, tail, maximum(x, 0))
 
 
 def gelu_gradient(x: Vector, dy: Vector, *_: Any) -> Vector:
-    tail, density = normal_tail(minimum(abs(x), NORMAL_REACH))
+    _, tail, density = normal_tail(x)
     return (where(x > 0, 1 - tail, tail) + _damped(density, x)) * dy
 
 

@@ -11,7 +11,6 @@ from .exponents import exponent_of, has_exponent_instructions, mantissa_of, scal
 from .numba_types import traced
 
 _LN2 = math.log(2)
-NORMAL_REACH = 40  # from here on, the normal density is 0 even in float64
 
 
 class _Format(NamedTuple):
@@ -71,7 +70,7 @@ def _power_of_two(biased_exponent: Any, x: Any) -> Any:
 @traced
 def exp(x: Any) -> Any:
     form = _format(x)
-    x = minimum(maximum(x, -(form.bias + form.mantissa + 2) * _LN2), (form.bias + 2) * _LN2)
+    x = minimum(maximum(x, _vanishing_point(x)), (form.bias + 2) * _LN2)
     r, exponent = _reduce(x, 2 * form.bias)
     near_one = polynomial(r, (1, 1, *form.expm1))
     if has_exponent_instructions(x):
@@ -80,15 +79,27 @@ def exp(x: Any) -> Any:
     return near_one * _power_of_two(half, x) * _power_of_two(exponent - half, x)
 
 
+def _vanishing_point(x: Any) -> float:
+    """Where e^x has rounded to 0."""
+    return -(_format(x).bias + _format(x).mantissa + 2) * _LN2
+
+
+def _decay(x: Any, rough: bool = False, unit: float = 1) -> Any:
+    """e^(x/unit), from the vanishing point to 0. A power of two as the unit changes no digit."""
+    form = _format(x)
+    lift = form.mantissa + 2
+    r, exponent = _reduce(x, form.bias + lift, rough, unit)
+    terms = [term / unit**power for power, term in enumerate((1, *form.exp) if rough else (1, 1, *form.expm1))]
+    if has_exponent_instructions(x):
+        return scaled(polynomial(r, terms), reinterpret(exponent, x) - _rounder(form.bias + lift, x))
+    # 2^n is raised and the polynomial lowered by as much, so that subnormal results need no further instruction.
+    return polynomial(r, [term * 2.0**-lift for term in terms]) * _power_of_two(exponent, x)
+
+
 @traced
 def exp_nonpositive(x: Any, rough: bool = False) -> Any:
     """A cheaper `exp`, for x ≤ 0 or NaN. `rough` is cheaper still, and errs about as much as rounding x would."""
-    form = _format(x)
-    # 2^n is raised and the polynomial lowered by as much, so that subnormal results need no further instruction.
-    lift = form.mantissa + 2
-    r, exponent = _reduce(maximum(x, -(form.bias + lift) * _LN2), form.bias + lift, rough)
-    terms = (1, *form.exp) if rough else (1, 1, *form.expm1)
-    return polynomial(r, [term * 2.0**-lift for term in terms]) * _power_of_two(exponent, x)
+    return _decay(maximum(x, _vanishing_point(x)), rough)
 
 
 @traced
@@ -169,8 +180,8 @@ def log1p_unit(x: Any) -> Any:
 
 
 @traced
-def normal_tail(a: Any) -> tuple[Any, Any]:
-    """Φ(-a) = ½·erfc(a/√2) and the density there, for 0 ≤ a ≤ `NORMAL_REACH`. It never rounds a/√2."""
-    form = _format(a)
-    bell = exp_nonpositive(-0.5 * a * a)
-    return polynomial(a, form.tail) / polynomial(a, form.tail_divisor) * bell, bell * (2 * math.pi) ** -0.5
+def normal_tail(x: Any) -> tuple[Any, Any, Any]:
+    """Gives a, Φ(-a) = ½·erfc(a/√2) and the density at a, which is |x| until those two are 0. It never rounds a/√2."""
+    form, a = _format(x), minimum(abs(x), math.sqrt(-2 * _vanishing_point(x)))
+    bell = _decay(a * a, unit=-2)
+    return a, polynomial(a, form.tail) / polynomial(a, form.tail_divisor) * bell, bell * (2 * math.pi) ** -0.5
