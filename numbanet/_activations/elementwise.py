@@ -16,6 +16,8 @@ from .._simd.runs import stream
 from .formulas import Formula
 from .kinds import Elementwise
 
+_WAITS_FOR_MEMORY = 2  # cycles; a longer formula has none to spare for loading in pieces
+
 
 def gradient(formula: Formula, x: Vector, dy: Vector, alpha: Any, beta: Any) -> Vector:
     """The formula's gradient. A NaN in x always shows, even where the slope is a constant."""
@@ -30,17 +32,17 @@ class Chunks(NamedTuple):
     skips_cache: bool
 
 
-def _chunk(task: Any, chunks: Chunks, result: Pointer, *inputs: Pointer) -> Iterator[tuple[Any, ...]]:
+def _chunk(task: Any, chunks: Chunks, formula: Formula, result: Pointer, *inputs: Pointer) -> Iterator[tuple[Any, ...]]:
     """Yields each vector of a task's inputs, after a function that stores their result."""
-    start = task * chunks.each
+    start, streams = task * chunks.each, len(inputs) if formula.cycles <= _WAITS_FOR_MEMORY else 1
     result = result_of(result + start, chunks.skips_cache)
     for at in stream(minimum(chunks.size - start, chunks.each), result):
-        yield functools.partial(at.store, result), *[at.load(array + start) for array in inputs]
+        yield functools.partial(at.store, result), *[at.load(array + start, streams=streams) for array in inputs]
 
 
 @traced
 def _activate(task: int, x: Pointer, y: Pointer, chunks: Chunks, formula: Formula, alpha: Any, beta: Any) -> None:
-    for put, values in _chunk(task, chunks, y, x):
+    for put, values in _chunk(task, chunks, formula, y, x):
         put(formula.value(values, alpha, beta))
 
 
@@ -51,7 +53,7 @@ def activate_chunk(task: int, x: In, y: Out, chunks: Chunks, formula: Formula, a
 
 @traced
 def _differentiate(task: int, arrays: Any, chunks: Chunks, formula: Formula, alpha: Any, beta: Any) -> None:
-    for put, x, dy in _chunk(task, chunks, *arrays):
+    for put, x, dy in _chunk(task, chunks, formula, *arrays):
         put(gradient(formula, x, dy, alpha, beta))
 
 

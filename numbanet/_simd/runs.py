@@ -4,11 +4,11 @@
 result does not depend on what it wrote earlier. `stream` touches each element once, and masks the end.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .arithmetic import lanes, minimum
-from .control import either, loop
+from .control import either, loop, settled
 from .memory import address_of, fetch, leading_lanes, load, store
 from .shuffles import shuffle
 from .target import FOLLOWS_STREAMS, LOADS_IN_HALVES
@@ -50,7 +50,9 @@ class Place(NamedTuple):
     width: int
     live: Any = None
 
-    def load(self, array: Pointer, fill: Any = 0) -> Vector:
+    def load(self, array: Pointer, fill: Any = 0, streams: int = 1) -> Vector:
+        if self.live is None:
+            return load_stream(array + self.start, self.width, streams)
         return load(array + self.start, self.live, fill, self.width)
 
     def store(self, array: Pointer, value: Any) -> None:
@@ -77,11 +79,13 @@ def fetch_ahead(pointer: Pointer, width: int, streams: int = 1, is_steady: bool 
         fetch(pointer + _PREFETCH_BYTES // streams // pointer.dtype.itemsize, width, 1)
 
 
-def from_streams(part: Callable[[Any, int], Vector], start: Any, width: int, like: Pointer) -> Vector:
-    """`part(start, width)`, which loads from several streams, put together from the pieces that load fastest."""
-    if not LOADS_IN_HALVES or width < lanes(like):
-        return part(start, width)
-    low, high = (from_streams(part, start + offset, width // 2, like) for offset in (0, width // 2))
+def load_stream(pointer: Pointer, width: int, streams: int) -> Vector:
+    """Load from one of `streams` that go side by side, in the pieces that then load fastest."""
+    if streams < 2 or not LOADS_IN_HALVES or pointer.dtype.kind != "f":
+        return load(pointer, width=width)
+    if width < lanes(pointer):
+        return settled(load(pointer, width=width))  # or LLVM joins the halves again
+    low, high = (load_stream(pointer + offset, width // 2, streams) for offset in (0, width // 2))
     return shuffle(low, high, range(width))
 
 

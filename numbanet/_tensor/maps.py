@@ -1,6 +1,5 @@
 """One kernel for every operation whose result cell is a formula of one cell of each input."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ from .._core.steps import Static
 from .._core.tensors import Tensor
 from .._runtime.jit import In, Out, kernel
 from .._simd import Pointer, Vector, gather, lanes, loop, result_of, store, traced, vector_of
-from .._simd.runs import REGISTERS_AT_ONCE, cover, from_streams
+from .._simd.runs import REGISTERS_AT_ONCE, cover, load_stream
 from .walks import (
     Loop,
     Walk,
@@ -24,7 +23,6 @@ from .walks import (
     plan_walk,
     repeat,
     strides_of,
-    take,
 )
 
 Formula = Callable[..., Any]
@@ -38,30 +36,26 @@ def same(x: Any, *unused: Any) -> Any:
     return x
 
 
-def _read(x: Pointer, i: Any, stride: Any, width: int, access: str) -> Vector:
+def _read(x: Pointer, i: Any, stride: Any, width: int, access: str, streams: int) -> Vector:
     if access == "strided":
         return gather(x + i * stride, vector_of(range(width), np.int64) * stride)
-    return take(x + i, width) if access == "dense" else repeat(x, width)
-
-
-def _cells(formula: Formula, reads: list[tuple[Pointer, Any, str]], i: Any, width: int) -> Vector:
-    return formula(*[_read(x, i, stride, width, access) for x, stride, access in reads])
+    return load_stream(x + i, width, streams) if access == "dense" else repeat(x, width)
 
 
 @traced
 def _map_blocks(
     task: Any, inputs: tuple[Pointer, ...], y: Pointer, walk: Walk, skips_cache: bool, formula: Formula, ways: Static
 ) -> None:
-    y, has_streams = result_of(y, skips_cache), ways.value.count("dense") > 1
+    y, streams = result_of(y, skips_cache), ways.value.count("dense")
     widest = min(lanes(y), 8) if "strided" in ways.value else REGISTERS_AT_ONCE * lanes(y)
     for block in blocks(walk.grid, task):
         starts = corners(walk, block, (*inputs, y))
         for width in fitting_width(block.columns, widest):
             for row in loop(block.rows):
                 *sources, target = (start + row * stride for start, stride in zip(starts, walk.row_strides))
-                cells = functools.partial(_cells, formula, list(zip(sources, walk.column_strides, ways.value)))
+                reads = list(zip(sources, walk.column_strides, ways.value))
                 for i in cover(block.columns, width):
-                    store(target + i, from_streams(cells, i, width, y) if has_streams else cells(i, width))
+                    store(target + i, formula(*[_read(x, i, stride, width, way, streams) for x, stride, way in reads]))
 
 
 @kernel

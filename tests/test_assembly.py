@@ -1,4 +1,4 @@
-"""The micro-kernel's inner loop uses whole registers, and keeps its sums in them."""
+"""LLVM keeps the inner loops as they were written: the micro-kernel's with its sums in whole registers."""
 
 import platform
 import re
@@ -24,6 +24,28 @@ multiply_panel.dispatcher.compile(kinds)
 print(multiply_panel.dispatcher.inspect_asm(kinds))
 """
 
+PRINT_STREAMS = """
+import numpy as np
+from numbanet._runtime.jit import kernel
+from numbanet._simd import Pointer, store, traced
+from numbanet._simd.numba_types import type_of
+from numbanet._simd.runs import load_stream
+
+@traced
+def add_vectors(a, b, y):
+    store(y, load_stream(a, 64, 2) + load_stream(b, 64, 2))
+
+@kernel
+def add(a, b, y):
+    add_vectors(a, b, y)
+
+kinds = (type_of(Pointer(None, np.dtype("float32"))),) * 3
+add.compile(kinds)
+print(add.inspect_asm(kinds))
+"""
+
+pytestmark = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="reads x86 assembly")
+
 # The code is only compiled, so the machine need not have these extensions.
 CPUS = {
     "avx512": (
@@ -44,7 +66,6 @@ def inner_loops(assembly):
             yield [line.strip() for line in body.splitlines()]
 
 
-@pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="reads x86 assembly")
 @pytest.mark.parametrize(("name", "dtype"), [*[(name, "float32") for name in CPUS], ("avx2", "float64")])
 def test_the_inner_loop_is_full_width_and_spills_nothing(name, dtype):
     (cpu, features, accumulation), target = CPUS[name], TARGETS[name]
@@ -63,3 +84,12 @@ def test_the_inner_loop_is_full_width_and_spills_nothing(name, dtype):
     on_vectors = [line for line in loop if re.search(r"%[xyz]mm", line)]
     assert not [line for line in on_vectors if "(%rsp" in line], "a vector is read from the stack"
     assert not [line for line in on_vectors if line.endswith(")")], "a vector is stored"
+
+
+@pytest.mark.parametrize(("cpu", "register", "loads"), [("znver4", "ymm", 16), ("znver5", "zmm", 8)])
+def test_only_zen_4_loads_streams_in_half_registers(cpu, register, loads):
+    settings = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": CPUS["avx512"][1], "NUMBANET_SIMD": ""}
+    lines = [line.strip() for line in finish(start("-c", PRINT_STREAMS, **settings)).splitlines()]
+    reads = [line for line in lines if re.search(r"\), .*%[yz]mm", line)]
+    assert len(reads) == loads
+    assert all(register in line or line.startswith("vinsert") for line in reads)
