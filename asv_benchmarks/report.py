@@ -172,17 +172,22 @@ def draw(rows: list[Row], title: str, path: Path) -> None:
     figure.savefig(path, dpi=130)
 
 
+def read_results(paths: list[Path], parser: argparse.ArgumentParser) -> tuple[list[dict], list[Row]]:
+    """Each saved run, and the rows of them all."""
+    try:
+        runs = [json.loads(path.read_text()) for path in paths]
+        return runs, [Row(**row) for run in runs for row in run["rows"]]
+    except (OSError, ValueError, KeyError, TypeError) as reason:
+        parser.error(f"cannot read the results: {reason}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", nargs="+", type=Path, help="a row in a later file replaces that of an earlier one")
     parser.add_argument("--full", action="store_true", help="print every row, after the summary")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw a .png or .svg file")
     options = parser.parse_args()
-    try:
-        runs = [json.loads(path.read_text()) for path in options.results]
-        found = [Row(**row) for run in runs for row in run["rows"]]
-    except (OSError, ValueError, KeyError, TypeError) as reason:
-        parser.error(f"cannot read the results: {reason}")
+    runs, found = read_results(options.results, parser)
     rows = list({(row.group, row.name, row.threads): row for row in found}.values())
     print(conditions(runs[0]), *(f"Some rows are from `{run['command']}`." for run in runs[1:]), sep="\n")
     print("", summary(rows, "github"), sep="\n")
