@@ -44,6 +44,30 @@ add.compile(kinds)
 print(add.inspect_asm(kinds))
 """
 
+PRINT_GRADIENTS = """
+import numpy as np
+from numbanet._activations import formulas
+from numbanet._activations.elementwise import gradient
+from numbanet._runtime.jit import kernel
+from numbanet._simd import Pointer, load, store, traced
+from numbanet._simd.numba_types import type_of
+
+@traced
+def store_gradients(x, dy, dx, parameters):
+    for number, formula in enumerate(vars(formulas).values()):
+        if isinstance(formula, formulas.Formula) and formula.gradient:
+            operands = load(x + 64 * number, width=64), load(dy, width=64), parameters[0], parameters[1]
+            store(dx + 64 * number, gradient(formula, *operands))
+
+@kernel
+def gradients(x, dy, dx, parameters):
+    store_gradients(x, dy, dx, parameters)
+
+kinds = (type_of(Pointer(None, np.dtype("float32"))),) * 4
+gradients.compile(kinds)
+print(gradients.inspect_asm(kinds))
+"""
+
 pytestmark = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="reads x86 assembly")
 
 # The code is only compiled, so the machine need not have these extensions.
@@ -93,3 +117,10 @@ def test_only_zen_4_loads_streams_in_half_registers(cpu, register, loads):
     reads = [line for line in lines if re.search(r"\), .*%[yz]mm", line)]
     assert len(reads) == loads
     assert all(register in line or line.startswith("vinsert") for line in reads)
+
+
+def test_no_gradient_joins_the_masks_of_its_registers():
+    settings = {"NUMBA_CPU_NAME": "znver5", "NUMBA_CPU_FEATURES": CPUS["avx512"][1], "NUMBANET_SIMD": ""}
+    assembly = finish(start("-c", PRINT_GRADIENTS, **settings))
+    assert "{%k1}" in assembly
+    assert "kunpck" not in assembly

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .._simd import Vector, convert, copysign, elementary, fma, isnan, maximum, minimum, where
+from .._simd import Vector, convert, copysign, elementary, fma, isnan, maximum, minimum, settled, where
 from .._simd.elementary import exp_nonpositive, expm1_nonpositive, log1p_unit, normal_tail
 
 # The tanh form of GELU is x·σ(x·(linear + cubic·x²)).
@@ -38,7 +38,7 @@ def clamp(x: Vector, low: Any, high: Any) -> Vector:
 def clamp_gradient(x: Vector, dy: Vector, low: Any, high: Any) -> Vector:
     # An infinite bound is no kink: as NaN, it compares false even with infinity.
     low, high = where(low == -math.inf, math.nan, low), where(high == math.inf, math.nan, high)
-    return where((x <= low) | (x >= high), 0, dy)
+    return where(x >= high, 0, settled(where(x <= low, 0, dy)))  # joining two wide masks is slow
 
 
 def linear(x: Vector, alpha: Any, beta: Any) -> Vector:
@@ -137,8 +137,7 @@ def hard_sigmoid(x: Vector, alpha: Any, beta: Any) -> Vector:
 
 
 def hard_sigmoid_gradient(x: Vector, dy: Vector, alpha: Any, beta: Any) -> Vector:
-    ramp = linear(x, alpha, beta)
-    return where((ramp > 0) & (ramp < 1), alpha * dy, 0)
+    return clamp_gradient(linear(x, alpha, beta), alpha * dy, 0, 1)
 
 
 def hard_swish(x: Vector, *_: Any) -> Vector:
