@@ -18,6 +18,7 @@ from .._simd import (
     cases,
     convert,
     either,
+    fetch,
     fma,
     gather,
     load,
@@ -194,9 +195,9 @@ def _pick(cells: Pointer, picks: Vector, row_length: Any, v: Variant) -> Vector:
 
 
 def _mix_lanes(
-    table: LaneTaps, tile: Any, lines: list[Any], source: _Lines, target: _Lines, t: Tiling, v: Variant
+    table: LaneTaps, tile: Any, sources: list[Pointer], targets: list[Pointer], upcoming: Any, t: Tiling, v: Variant
 ) -> None:
-    sources, targets = list(map(source.at, lines)), list(map(target.at, lines))
+    """It prefetches the `upcoming` lines of x as it goes, so that the memory does not idle during this stage."""
     width, entry = v.column_width, Variable(tile * table.vectors * table.taps)
     left, right = t.tiles[4 * tile] * t.run, t.tiles[4 * tile + 1] * t.run
 
@@ -206,10 +207,12 @@ def _mix_lanes(
         return [_pick(cells + base, picks, t.x_pitch, v) for cells in sources]
 
     for i in cover(right - left, width):
+        for cells in upcoming:
+            fetch(cells + table.bases[entry.value], v.reach * width, 1)
         if table.weights is None:
             results = next_cells()
         else:
-            totals = [Variable(filled(0, target.origin, width)) for _ in lines]
+            totals = [Variable(filled(0, targets[0], width)) for _ in targets]
             for _ in times(v.column_taps[0] if v.column_taps else table.taps):
                 weights = load(table.weights + entry.value * width, width=width)
                 for total, cells in zip(totals, next_cells()):
@@ -220,15 +223,25 @@ def _mix_lanes(
             store(row + left + i, result)
 
 
+def _group(first: Any, end: Any, v: Variant) -> list[Any]:
+    return [minimum(first + number, end - 1) for number in range(v.group)]
+
+
+def _upcoming_lines(rows: Taps | None, first: Any, end: Any, x: _Lines, v: Variant) -> list[Pointer]:
+    """The last two lines of x for each line of a group. Earlier lines have mostly read the others."""
+    if rows is None:
+        return [x.at(first + number) for number in range(v.group)]
+    lasts = [rows.first[line] + (rows.count[line] - 1) * rows.step for line in _group(first, end, v)]
+    return [x.at(last - back * rows.step) for last in lasts for back in range(1 if rows.weights is None else 2)]
+
+
 def _mix_columns(
-    columns: Taps | LaneTaps, tile: Any, line: Any, end: Any, source: _Lines, target: _Lines, t: Tiling, v: Variant
+    columns: Any, tile: Any, lines: list[Any], source: _Lines, target: _Lines, upcoming: Any, t: Tiling, v: Variant
 ) -> None:
-    """A group of lines from `line` on."""
     if isinstance(columns, LaneTaps):
-        group = [minimum(line + number, end - 1) for number in range(v.group)]
-        _mix_lanes(columns, tile, group, source, target, t, v)
+        _mix_lanes(columns, tile, list(map(source.at, lines)), list(map(target.at, lines)), upcoming, t, v)
         return
-    cells, results = source.pixels(line, t.run), target.pixels(line, t.run)
+    cells, results = source.pixels(lines[0], t.run), target.pixels(lines[0], t.run)
     for column in loop(t.tiles[4 * tile], t.tiles[4 * tile + 1]):
         _mix(columns, column, cells, results, t.run, v.column_width, v.column_taps)
 
@@ -258,7 +271,8 @@ def _mix_tile(task: Any, x: Pointer, y: Pointer, scratch: Any, rows: Any, column
             for line in loop(top, bottom):
                 needed = rows.first[line] + maximum(rows.count[line] - 1, 0) * rows.step + 1
                 for x_line in loop(done.value, needed, v.group):
-                    _mix_columns(columns, tile, x_line, x_bottom, source, half_way, t, v)
+                    upcoming = _upcoming_lines(None, x_line + v.group, x_bottom, source, v)
+                    _mix_columns(columns, tile, _group(x_line, x_bottom, v), source, half_way, upcoming, t, v)
                     done.value = x_line + v.group
                 _mix_rows(rows, line, y_span, half_way, target, v)
             continue
@@ -268,7 +282,8 @@ def _mix_tile(task: Any, x: Pointer, y: Pointer, scratch: Any, rows: Any, column
             for line in () if rows is None else loop(group, minimum(group + v.group, bottom)):
                 _mix_rows(rows, line, x_span, source, half_way, v)
             with when(group >= top + lag):
-                _mix_columns(columns, tile, group - lag, bottom, half_way, target, t, v)
+                upcoming = _upcoming_lines(rows, group + v.group, bottom, source, v)
+                _mix_columns(columns, tile, _group(group - lag, bottom, v), half_way, target, upcoming, t, v)
 
 
 @kernel
