@@ -41,6 +41,8 @@ MOST_LINES = 1024  # in a block; its statistics live on the stack
 _RUN = 64  # terms that one accumulator takes before it is added to a float64 total
 _HALF_WIDTHS = 3  # 1, 2 and 4 registers
 _L1_LINE_BYTES = 5120  # two such lines of each array fit the nearest cache
+_STEADY_LINE_BYTES = 1024  # the CPU follows shorter lines by itself, unless they come from memory
+NEAR_BYTES = 2048  # a prefetch from memory that is nearer than this comes late
 
 
 class Lines(NamedTuple):
@@ -227,15 +229,19 @@ class Rows(Block):
                 at.store(result, value)
 
     def _map_long_lines(self, result: Pointer, summand: Term, term: Callable[..., Vector]) -> None:
+        line_bytes, from_memory = self.length * self.dtype.itemsize, self.lines.skips_cache
+        needs_fetching = (line_bytes <= _L1_LINE_BYTES) & ((line_bytes >= _STEADY_LINE_BYTES) | from_memory)
+        ahead = maximum(self.length, where(from_memory, NEAR_BYTES // self.dtype.itemsize, 0))
+
         def fetching_term(at: Element, total: Any) -> Vector:
             for array in self.inputs:
-                fetch(array + (at.place.start + self.length), at.place.width, 1)
+                fetch(array + (at.place.start + ahead), at.place.width, 1)
             return term(at, total)
 
         for line in loop(self.count):
             total = self._sum_line(line, summand)
-            for next_fits in either(self.length * self.dtype.itemsize <= _L1_LINE_BYTES):
-                self._map_line(line, result, functools.partial(fetching_term if next_fits else term, total=total))
+            for fetches in either(needs_fetching):
+                self._map_line(line, result, functools.partial(fetching_term if fetches else term, total=total))
 
     def maximum(self, term: Term) -> Pointer:
         result = self.derive(lambda: 0.0)

@@ -11,12 +11,12 @@ from .._core.windows import ceil_div, round_up
 from .._runtime.threads import CORES
 from .._simd import TARGET, block_lanes, lanes
 from .._simd.runs import REGISTERS_AT_ONCE
-from .blocks import MOST_LINES, Block, Columns, Lines, Rows
+from .blocks import MOST_LINES, NEAR_BYTES, Block, Columns, Lines, Rows
 from .tiles import TILE_BYTES, RowTile, ScatteredTile
 
 _ROW_BLOCK_BYTES = 8192  # a block's arrays stay in L1 from pass to pass
 _TILE_COPY_CYCLES = 8  # for one vector; a cheaper formula takes a tile only where it must
-_NEAR_BYTES, _FAR_BYTES = 2048, 32768  # a prefetch nearer than this comes late, and one farther crowds the cache
+_FAR_BYTES = 32768  # a prefetch farther than this crowds the cache
 
 
 def lines_along(shape: tuple[int, ...], axis: int) -> Lines:
@@ -40,7 +40,7 @@ def _choose_blocks(lines: Lines, dtype: np.dtype, vector_cycles: float) -> tuple
     # Wide strips stream best; narrower ones are taken only to give every core a task.
     strips = max(ceil_div(inner, MOST_LINES), ceil_div(CORES, outer))
     columns = round_up(ceil_div(inner, strips), REGISTERS_AT_ONCE * width)
-    ahead = inner * ceil_div(_NEAR_BYTES, min(columns, inner) * dtype.itemsize)
+    ahead = inner * ceil_div(NEAR_BYTES, min(columns, inner) * dtype.itemsize)
     return Columns, outer * ceil_div(inner, columns), lines._replace(per_block=columns, ahead=ahead)
 
 
