@@ -9,7 +9,7 @@ from numbanet._simd.target import TARGETS
 
 from .processes import finish, start
 
-PRINT_ASSEMBLY = """
+PANEL = """
 import sys
 import numpy as np
 from numbanet._matmul.sinks import plain_sink
@@ -20,11 +20,10 @@ from numbanet._simd.numba_types import type_of
 data, table = Pointer(None, np.dtype(sys.argv[1])), Pointer(None, np.dtype("int64"))
 arguments = Left(data, table, 1, table, 1, 1, None), Right(data, 1, None, 1), plain_sink(data), table
 kinds = tuple(map(type_of, arguments))
-multiply_panel.dispatcher.compile(kinds)
-print(multiply_panel.dispatcher.inspect_asm(kinds))
+function = multiply_panel.dispatcher
 """
 
-PRINT_STREAMS = """
+STREAMS = """
 import numpy as np
 from numbanet._runtime.jit import kernel
 from numbanet._simd import Pointer, store, traced
@@ -40,11 +39,10 @@ def add(a, b, y):
     add_vectors(a, b, y)
 
 kinds = (type_of(Pointer(None, np.dtype("float32"))),) * 3
-add.compile(kinds)
-print(add.inspect_asm(kinds))
+function = add
 """
 
-PRINT_GRADIENTS = """
+GRADIENTS = """
 import numpy as np
 from numbanet._activations import formulas
 from numbanet._activations.elementwise import gradient
@@ -64,8 +62,14 @@ def gradients(x, dy, dx, parameters):
     store_gradients(x, dy, dx, parameters)
 
 kinds = (type_of(Pointer(None, np.dtype("float32"))),) * 4
-gradients.compile(kinds)
-print(gradients.inspect_asm(kinds))
+function = gradients
+"""
+
+PRINT_ASSEMBLY = """
+from numbanet._runtime.compiler import compile_function
+
+_, module, machine = compile_function(function, kinds)
+print(machine.emit_assembly(module))
 """
 
 pytestmark = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="reads x86 assembly")
@@ -82,6 +86,11 @@ CPUS = {
 }
 
 
+def assembly_of(script, cpu, features, *arguments):
+    settings = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features, "NUMBANET_SIMD": ""}
+    return finish(start("-c", script + PRINT_ASSEMBLY, *arguments, **settings))
+
+
 def inner_loops(assembly):
     """The instructions of each block that jumps back to its own label."""
     for label, block in re.findall(r"^(\.?LBB\w+):(.*?)(?=^\.?LBB|\Z)", assembly, re.S | re.M):
@@ -93,9 +102,7 @@ def inner_loops(assembly):
 @pytest.mark.parametrize(("name", "dtype"), [*[(name, "float32") for name in CPUS], ("avx2", "float64")])
 def test_the_inner_loop_is_full_width_and_spills_nothing(name, dtype):
     (cpu, features, accumulation), target = CPUS[name], TARGETS[name]
-    assembly = finish(
-        start("-c", PRINT_ASSEMBLY, dtype, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features, NUMBANET_SIMD="")
-    )
+    assembly = assembly_of(PANEL, cpu, features, dtype)
 
     def accumulations(loop):
         return [line for line in loop if re.match(accumulation, line)]
@@ -112,15 +119,13 @@ def test_the_inner_loop_is_full_width_and_spills_nothing(name, dtype):
 
 @pytest.mark.parametrize(("cpu", "register", "loads"), [("znver4", "ymm", 16), ("znver5", "zmm", 8)])
 def test_only_zen_4_loads_streams_in_half_registers(cpu, register, loads):
-    settings = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": CPUS["avx512"][1], "NUMBANET_SIMD": ""}
-    lines = [line.strip() for line in finish(start("-c", PRINT_STREAMS, **settings)).splitlines()]
+    lines = [line.strip() for line in assembly_of(STREAMS, cpu, CPUS["avx512"][1]).splitlines()]
     reads = [line for line in lines if re.search(r"\), .*%[yz]mm", line)]
     assert len(reads) == loads
     assert all(register in line or line.startswith("vinsert") for line in reads)
 
 
 def test_no_gradient_joins_the_masks_of_its_registers():
-    settings = {"NUMBA_CPU_NAME": "znver5", "NUMBA_CPU_FEATURES": CPUS["avx512"][1], "NUMBANET_SIMD": ""}
-    assembly = finish(start("-c", PRINT_GRADIENTS, **settings))
+    assembly = assembly_of(GRADIENTS, "znver5", CPUS["avx512"][1])
     assert "{%k1}" in assembly
     assert "kunpck" not in assembly

@@ -77,6 +77,28 @@ def test_four_processes_that_start_together(tmp_path):
     assert relu(tmp_path) == LOADED
 
 
+INTERRUPTED = """
+import signal, traceback
+
+def interrupt_code_generation(_, frame):
+    if any(caller.f_code.co_name in ("emit_object", "finalize_object") for caller, _ in traceback.walk_stack(frame)):
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        raise KeyboardInterrupt
+
+nn.relu(np.float32([-1, 2]))
+signal.signal(signal.SIGALRM, interrupt_code_generation)
+signal.setitimer(signal.ITIMER_REAL, 0.002, 0.002)
+try:
+    nn.tanh(np.float32([0]))
+except KeyboardInterrupt:
+    print(nn.tanh(np.float32([0, 20])))
+"""
+
+
+def test_a_call_that_is_interrupted_while_it_compiles_can_be_repeated(tmp_path):
+    assert run(INTERRUPTED, NUMBA_CACHE_DIR=tmp_path) == "[0. 1.]"
+
+
 DAMAGE = {
     "truncated": lambda content, other: content[: len(content) // 2],
     "empty": lambda content, other: b"",

@@ -1,3 +1,4 @@
+import functools
 import math
 from fractions import Fraction
 
@@ -26,6 +27,7 @@ PROBLEMS = {
 every_problem = pytest.mark.parametrize(("shape", "size"), PROBLEMS.values(), ids=PROBLEMS)
 
 
+@functools.cache
 def half_pixel_matrix(cells, outputs, method):
     """The resize of one axis, with default options."""
     matrix, ratio = np.zeros((outputs, cells)), Fraction(cells, outputs)

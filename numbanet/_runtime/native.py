@@ -21,6 +21,7 @@ from .._simd.numba_types import assemble, dtype_of, stable_name
 from .._simd.values import as_value
 from . import cache
 from .cache import ObjectCode
+from .compiler import compile_function
 
 _PREFIX = "numbanet_"
 
@@ -83,16 +84,13 @@ def _find(name: str) -> MachineCode | None:
 
 def _compile(dispatcher: Any, kinds: tuple[types.Type, ...], entry: _Entry | None) -> ObjectCode:
     with jit_enabled():
-        dispatcher.compile(kinds)
-    result = dispatcher.overloads[kinds]
-    symbol = result.fndesc.mangled_name
-    assert isinstance(result.signature.return_type, types.Integer | types.Boolean | types.NoneType), result.signature
-    external = [function.name for function in result.library._final_module.functions if function.is_declaration]
+        symbol, module, machine = compile_function(dispatcher, kinds)
+    external = [function.name for function in module.functions if function.is_declaration]
     # A warm start never registers Numba's own run-time symbols, and LLVM aborts on a missing one.
     assert not [name for name in external if name.startswith(("numba_", "NRT_", "Py"))], external
-    objects = [result.library._get_compiled_object()]
+    objects = [machine.emit_object(module)]
     if entry:
-        machine, module = _target_machine(), llvm.parse_assembly(entry(symbol, kinds))
+        module = llvm.parse_assembly(entry(symbol, kinds))
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         objects.append(machine.emit_object(module))
     return ObjectCode(symbol, [name for name in external if name.startswith(_PREFIX)], objects)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -28,6 +29,7 @@ def emitting_into(target: ir.IRBuilder) -> Iterator[None]:
         _builder.reset(token)
 
 
+@functools.cache
 def llvm_type(dtype: np.dtype, lanes: int | None = None) -> ir.Type:
     if dtype.kind == "f":
         element = ir.FloatType() if dtype.itemsize == 4 else ir.DoubleType()

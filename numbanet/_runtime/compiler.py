@@ -1,0 +1,46 @@
+"""Compiles an njit function to an optimised LLVM module, without the steps of Numba's that a kernel does not need."""
+
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+from numba import types
+from numba.core import compiler, event
+from numba.core.codegen import CPUCodeLibrary
+from numba.core.compiler_lock import global_compiler_lock
+
+
+class _Library(CPUCodeLibrary):
+    """Optimises once. Numba's two earlier rounds are for reference counts, and take a fifth of the time.
+
+    It also stays out of Numba's engine, which hands over its code in a callback that a Ctrl-C would cut short.
+    """
+
+    def _optimize_functions(self, module: llvm.ModuleRef) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        passes, pass_builder = self.codegen._module_pass_manager()
+        passes.run(self._final_module, pass_builder)
+
+    def _finalize_final_module(self) -> None:
+        self._verify_declare_only_symbols()
+
+
+class Compiled(NamedTuple):
+    symbol: str
+    module: llvm.ModuleRef
+    machine: llvm.TargetMachine
+
+
+@global_compiler_lock
+def compile_function(dispatcher: Any, kinds: tuple[types.Type, ...]) -> Compiled:
+    flags = compiler.Flags()
+    dispatcher.targetdescr.options.parse_as_flags(flags, dispatcher.targetoptions)
+    flags.no_compile = True
+    contexts = dispatcher.typingctx, dispatcher.targetctx
+    library = _Library(dispatcher.targetctx.codegen(), dispatcher.__name__)
+    with event.trigger_event("numba:compile", data={"dispatcher": dispatcher, "args": kinds, "return_type": None}):
+        result = compiler.compile_extra(*contexts, dispatcher.py_func, kinds, None, flags, {}, library)
+        library.finalize()
+    assert isinstance(result.signature.return_type, types.Integer | types.Boolean | types.NoneType), result.signature
+    return Compiled(result.fndesc.mangled_name, library._final_module, library.codegen._tm)
