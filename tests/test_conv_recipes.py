@@ -13,7 +13,7 @@ from numbanet._core.program import Program
 from .conv_reference import Case, in_format, random_case
 from .operations import SAMPLES, assert_same_bits, supported
 from .test_conv_algorithms import KEYS, check, compute, is_direct, name_of
-from .test_memory_safety import OTHER_KINDS, TAILS, fenced_results
+from .test_memory_safety import OTHER_KINDS, fenced_results, tails
 
 DIRECT = [key for key in KEYS if is_direct(key)]
 STENCILS = [key for key in DIRECT if key.mode.name in ("DIRECT", "CUDNN_ALGO_1", "CUDNN_ALGO_3")]
@@ -126,6 +126,6 @@ def test_partial_products(kernels, data_format, kernel):
     "sample", [s for s in SAMPLES if s.filter_format is not None and s.mode is not None and is_direct(s)], ids=str
 )
 def test_no_access_beyond_an_array(sample, kernels):
-    for problem, arguments, expected in supported(sample, OTHER_KINDS + TAILS[::4]):
+    for problem, arguments, expected in supported(sample, OTHER_KINDS + tails("float32")[::4]):
         for at_end in True, False:
             assert_same_bits(fenced_results(sample, arguments, at_end), expected, problem)

@@ -15,19 +15,22 @@ import pytest
 import numbanet as nn
 from numbanet._core import calls, constants, executable, program, tables
 from numbanet._samples import Problem
-from numbanet._simd import CACHE_LINE, TARGET
+from numbanet._simd import CACHE_LINE, TARGET, lanes
 
 from .operations import SAMPLES, SMALL, WIDE_WINDOW, assert_same_bits, map_arrays, results, supported
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
-_COLUMNS = TARGET.tile_vectors * TARGET.vector_bytes // 4
 
-# Together they leave every remainder of the register tile in channels, in filters and in each spatial axis.
-TAILS = [
-    Problem(1 + size % 2, size, (5 * size + 3) % (_COLUMNS + 1) + 1, (size % 9 + 1, _COLUMNS + 2 - size))
-    for size in range(1, _COLUMNS + 2)
-]
+def tails(dtype):
+    """Together they leave every remainder of the register tile in channels, in filters and in each spatial axis."""
+    columns = TARGET.tile_vectors * lanes(dtype)
+    return [
+        Problem(1 + size % 2, size, (7 * size + 3) % (columns + 1) + 1, (size % 9 + 1, columns + 2 - size))
+        for size in range(1, columns + 2)
+    ]
+
+
 OTHER_KINDS = [
     SMALL,
     Problem(1, 1, 1, (1, 1)),
@@ -88,8 +91,8 @@ def fenced_results(sample, arguments, at_end):
 def test_no_access_beyond_an_array(sample):
     for dtype in "float32", "float64":
         # Filter formats differ only in packing, so one of them sweeps the tiles' tails.
-        tails = TAILS if sample.filter_format is None or sample.filter_format.name == "OIHW" else TAILS[::5]
-        for problem, arguments, expected in supported(sample, OTHER_KINDS + tails, dtype):
+        step = 1 if sample.filter_format is None or sample.filter_format.name == "OIHW" else 5
+        for problem, arguments, expected in supported(sample, OTHER_KINDS + tails(dtype)[::step], dtype):
             for at_end in True, False:
                 assert_same_bits(fenced_results(sample, arguments, at_end), expected, (problem, dtype))
 
