@@ -45,6 +45,7 @@ class Variant:
     write_width: int
     stride: int | None
     window: tuple[int, int] | None
+    new_rows: int | None  # that a band adds to the one before it, if the second stage prefetches them
 
 
 class Columns(NamedTuple):
@@ -67,7 +68,7 @@ def _fold_rows(x: Pointer, blank: Pointer, rows: Rows, band: Band, count: Any, l
     def cells(i: Any, columns: Any) -> Iterator[tuple[Vector, Any]]:
         for number, start in enumerate(rows.starts(band._replace(lines=v.window[0]) if v.window else band)):
             source = where(number == 0 or number < band.lines, x + band.plane_start + start, blank)
-            if not v.window or number >= v.window[0] - 2:  # earlier rows were read for the previous band
+            if v.new_rows is None:
                 fetch_ahead(source + i, width, streams=2)
             yield load(source + i, width=width), None if columns is None else columns + start
 
@@ -76,6 +77,14 @@ def _fold_rows(x: Pointer, blank: Pointer, rows: Rows, band: Band, count: Any, l
         corners = None if columns is None else columns + band.first
         window = fold_cells(v.fold, cells(i, columns), corners, None if v.window else identity)
         line.write(i, window.values, window.indices)
+
+
+def _fetch_coming_rows(x: Pointer, rows: Rows, band: Band, v: Variant) -> None:
+    """One output vector's share. A small window's first stage is so brief that memory would idle during the second."""
+    if v.new_rows and v.stride:
+        first = band.first + (band.lines - v.new_rows) * rows.line_step
+        for start in rows.starts(band._replace(first=first, lines=v.new_rows)):
+            fetch_ahead(x + (band.plane_start + start), v.write_width * v.stride, streams=2)
 
 
 def _fold_columns(line: Cells, columns: Columns, v: Variant) -> list[Any]:
@@ -112,12 +121,14 @@ def _pool_tile(task: Any, x: Pointer, y: Cells, lines: Cells, rows: Rows, column
         fill_span(lines.indices, (lag + 1) * pitch, np.iinfo(lines.indices.dtype).max)  # padding loses every tie
     leading, trailing, blank = Bands(rows, top), Bands(rows, top), lines.values + (lag + 1) * pitch
     for row in loop(top, bottom + lag):
+        band = leading.next()
         with when(row < bottom):
-            band, line = leading.next(), lines.at((row & lag) * pitch + first - origin)
+            line = lines.at((row & lag) * pitch + first - origin)
             _fold_rows(x, blank, rows, band._replace(first=band.first + first), end - first, line, v)
         with when(row >= top + lag):
             divisor, line = trailing.next().divisor, lines.at((row - lag & lag) * pitch)
             for i in cover(right - left, v.write_width):
+                _fetch_coming_rows(x + (origin + i * columns.stride), rows, band, v)
                 values, indices = _fold_columns(line.at(i * columns.stride), columns, v)
                 if v.fold is Fold.SUM:
                     values /= load(columns.divisors + left + i, width=v.write_width) * divisor
@@ -139,7 +150,7 @@ def fits_lines(pooling: Pooling) -> bool:
 
 
 def plan_channels_first(kernel: Any, x: Tensor, y: Cells, pooling: Pooling, index_dtype: np.dtype | None) -> None:
-    program, width, average = x.program, pooling.axes[-1], pooling.fold is Fold.SUM
+    program, (_, height, width), average = x.program, pooling.axes, pooling.fold is Fold.SUM
     stride = width.stride if width.outputs > 1 else 1
     longest = max(_LINE_CELLS, width.span) // stride + 64
     rows, tasks = plan_rows(x, pooling, longest)
@@ -151,12 +162,14 @@ def plan_channels_first(kernel: Any, x: Tensor, y: Cells, pooling: Pooling, inde
     divisors = program.constant(pooling.windows[-1].divisor, x.dtype) if average else None
     columns = Columns(width.size, width.kernel, stride, width.dilation, width.before, divisors, pitch, lag)
     registers, shuffled = 4 if index_dtype is None else 2, stride <= _SHUFFLED_STRIDES
+    window = unrolled_window(pooling) if width.dilation == 1 else None
     variant = Variant(
         pooling.fold,
         run_width(int((np.minimum(ends, width.size) - np.maximum(starts, 0)).min()), x.dtype, registers),
         run_width(int(np.diff(edges).min()), x.dtype, registers if stride <= 2 else 1),
         stride if shuffled else None,
-        unrolled_window(pooling) if width.dilation == 1 else None,
+        window,
+        min(height.stride, height.kernel) if window and shuffled else None,
     )
     cycles = pooling.layout.planes * pooling.outputs * pooling.taps / 4
     program.step(kernel, tasks, x, y, scratch, rows, columns, variant, cycles=cycles)
