@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from numbanet._core import calls, casts
+
 FORMATS = ["channels_first", "channels_last"]
 both_formats = pytest.mark.parametrize("data_format", FORMATS)
 
@@ -37,3 +39,9 @@ def assert_gradient(function, x, dy, dx):
         step = 1e-6 * normal(x.shape, "float64", 100 + seed)
         change = np.vdot(dy, function(x + step) - function(x - step)) / 2
         np.testing.assert_allclose(np.vdot(dx, step), change, rtol=1e-6)
+
+
+def plan_as_if_beyond_the_cache(monkeypatch):
+    """Small arrays then take the paths of large ones."""
+    monkeypatch.setattr(calls, "_recent", {})
+    monkeypatch.setattr(casts, "_CACHED_BYTES", 0)

@@ -17,6 +17,7 @@ from numbanet._core import calls, constants, executable, program, tables
 from numbanet._samples import Problem
 from numbanet._simd import CACHE_LINE, TARGET, lanes
 
+from .formats import plan_as_if_beyond_the_cache
 from .operations import SAMPLES, SMALL, WIDE_WINDOW, assert_same_bits, map_arrays, results, supported
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
@@ -107,8 +108,9 @@ def test_no_access_beyond_a_large_plane(sample):
 
 @pytest.mark.parametrize("at_end", [True, False])
 @pytest.mark.parametrize("method", ["nearest", "cubic"])
-def test_no_access_beyond_an_upsampled_plane(method, at_end):
-    for width in range(5, 19):
+def test_no_access_beyond_an_upsampled_plane(monkeypatch, method, at_end):
+    plan_as_if_beyond_the_cache(monkeypatch)  # short lines go by strips, and long ones by lines
+    for width in *range(5, 19), *range(48, 65):
         x = fenced((1, 3, 6, width), np.float32, at_end)
         x[...] = 1
         y = nn.resize(x, scale=2, method=method, out=fenced((1, 3, 12, 2 * width), np.float32, at_end))

@@ -4,7 +4,7 @@ import pytest
 import numbanet as nn
 
 from . import pooling_reference as reference
-from .formats import assert_close, assert_gradient, both_formats, in_format, normal
+from .formats import assert_close, assert_gradient, both_formats, in_format, normal, plan_as_if_beyond_the_cache
 from .test_pooling import INCLUDE, PROBLEMS, SMALL_PLANES, awkward, every_problem, every_small_window, window
 
 
@@ -38,15 +38,27 @@ def test_finite_differences(mode, data_format):
     assert_gradient(forward, x, dy, in_format(data_format, nn.pool_backward, x, dy, mode=mode, **options))
 
 
+def assert_gradient_of_average(shape, dtype, options):
+    x = normal(shape, dtype)
+    dy = normal(reference.pool(x, **options)[0].shape, dtype)
+    dy[0, 1, -1, -1], dy[1, 2, 0, 0] = np.nan, np.inf  # must reach no neighbouring line or plane
+    expected = reference.pool(x, mode="average", dy=dy, **options)[2]
+    assert_close(nn.pool_backward(x, dy, mode="average", **options), expected, x.dtype)
+
+
 @every_small_window
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_average_on_small_planes(options, dtype):
     for shape in SMALL_PLANES[:: 1 if dtype == "float32" else 3]:
-        x = normal(shape, dtype)
-        dy = normal(reference.pool(x, **options)[0].shape, dtype)
-        dy[0, 1, -1, -1], dy[1, 2, 0, 0] = np.nan, np.inf  # must reach no neighbouring line or plane
-        expected = reference.pool(x, mode="average", dy=dy, **options)[2]
-        assert_close(nn.pool_backward(x, dy, mode="average", **options), expected, x.dtype)
+        assert_gradient_of_average(shape, dtype, options)
+
+
+@every_small_window
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_average_beyond_the_cache(monkeypatch, options, dtype):
+    plan_as_if_beyond_the_cache(monkeypatch)
+    for shape in (2, 3, 5, 32), (2, 3, 6, 48), (2, 3, 7, 97), (2, 3, 8, 110), (2, 9, 21, 112):
+        assert_gradient_of_average(shape, dtype, options)
 
 
 @both_formats

@@ -25,6 +25,10 @@ PROBLEMS = {
     "volume": ((2, 9, 5, 6, 17), (8, 4, 35)),
 }
 every_problem = pytest.mark.parametrize(("shape", "size"), PROBLEMS.values(), ids=PROBLEMS)
+WHOLE_FACTOR_SHAPES = {
+    "small planes": [(3, 23, *plane) for plane in [(1, 2), (5, 3), (7, 7), (3, 8), (4, 9), (6, 20), (2, 35)]],
+    "large planes": [(1, 5, 165, width) for width in (64, 65, 71, 72, 79)] + [(2, 3, 6, 1501)],
+}
 
 
 @functools.cache
@@ -85,9 +89,9 @@ def test_values_and_gradient(shape, size, method, data_format):
 
 @pytest.mark.parametrize("factors", [(2, 2), (4, 3)], ids=str)
 @pytest.mark.parametrize("method", ["linear", "nearest", "cubic"])
-def test_whole_factors_on_small_planes(factors, method):
-    for height, width in (1, 2), (5, 3), (7, 7), (3, 8), (4, 9), (6, 20), (2, 35):
-        x = normal((3, 23, height, width))
+@pytest.mark.parametrize("shapes", WHOLE_FACTOR_SHAPES.values(), ids=WHOLE_FACTOR_SHAPES)
+def test_whole_factors(shapes, factors, method):
+    for x in map(normal, shapes):
         matrices = [half_pixel_matrix(cells, cells * factor, method) for cells, factor in zip(x.shape[2:], factors)]
         assert_close(nn.resize(x, scale=factors, method=method), along_each_axis(x, matrices), x.dtype)
 

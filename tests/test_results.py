@@ -13,6 +13,8 @@ import numbanet as nn
 from numbanet._core import calls, casts, executable
 from numbanet._runtime import results
 
+from .formats import plan_as_if_beyond_the_cache
+
 X = np.arange(1, 100_001, dtype=np.float32)
 
 
@@ -123,10 +125,9 @@ def test_pooling_that_prefetches_gives_the_same(monkeypatch, data_format):
     window = {"kernel": 3, "stride": 2, "padding": 1, "data_format": data_format}
 
     def pooled_and_gradient():
-        monkeypatch.setattr(calls, "_recent", {})
         y = nn.max_pool(x, **window)
         return y, nn.pool_backward(x, y, **window)
 
     expected = pooled_and_gradient()
-    monkeypatch.setattr(casts, "_CACHED_BYTES", 0)
+    plan_as_if_beyond_the_cache(monkeypatch)
     assert all(map(np.array_equal, pooled_and_gradient(), expected))

@@ -1,4 +1,4 @@
-"""The kernel: one tile of outputs is mixed along its rows and its columns, with the half-way result in scratch memory.
+"""The general kernel: one tile of outputs is mixed along its rows and its columns, by way of scratch memory.
 
 The array is [planes, rows, columns, run]. Rows, and columns with a long run, are mixed as whole vectors under one
 weight. With a short run each lane has a cell and a weight of its own, and the cells are picked by a permutation.
@@ -258,7 +258,7 @@ def _mix_tile(task: Any, x: Pointer, y: Pointer, scratch: Any, rows: Any, column
     first_plane = task // (t.tile_count * t.band_count) * t.planes_per_task
     top, bottom, x_top, x_bottom = (t.bands[4 * band + i] for i in range(4))
     y_span, x_span = ((t.tiles[4 * tile + i] * t.run, t.tiles[4 * tile + i + 1] * t.run) for i in (0, 2))
-    y = result_of(y, t.skips_cache)
+    y = result_of(y, t.skips_cache, in_registers=True)
     for plane in loop(first_plane, minimum(first_plane + t.planes_per_task, t.planes)):
         source, target = _Lines(x + plane * t.x_plane, t.x_pitch), _Lines(y + plane * t.y_plane, t.y_pitch)
         if v.at_once:

@@ -1,38 +1,17 @@
-"""The kernel for small planes of one channel whose axes both have a `Pattern`: upsamplings, and averages' gradients.
+"""The formulas for planes of one channel whose axes both have a `Pattern`: upsamplings, and averages' gradients.
 
-A phase is a weighted sum of whole vectors, and a fixed shuffle interleaves the phases of a line. The kernel walks down
-a strip of columns with the last few such lines in registers, which leaves next to no work for each line or plane.
+A phase is a weighted sum of whole vectors, and a fixed shuffle interleaves the phases of a line. This widens it. The
+phases of the last few widened lines are then lines of the result.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .._core.casts import outgrows_cache
 from .._core.tensors import Tensor
-from .._core.windows import ceil_div
-from .._runtime.jit import In, Out, kernel
-from .._simd import (
-    Pointer,
-    Variable,
-    Vector,
-    either,
-    fetch,
-    fma,
-    interleave,
-    lanes,
-    lanes_inside,
-    load,
-    load_where,
-    loop,
-    opaque,
-    store,
-    traced,
-    when,
-)
-from .._simd.runs import REGISTERS_AT_ONCE, filled
-from .._tensor.plane_groups import PlaneGroups, group_planes, is_inside, strip_width, suits_strips
-from .periods import Pattern, find_pattern, pattern_weights
+from .._simd import Vector, fma, interleave, load
+from .._simd.runs import filled
+from .periods import Pattern, pattern_weights
 from .taps import Taps
 
 
@@ -49,13 +28,15 @@ class Extent(NamedTuple):
     weights: Any
 
 
-class Planes(NamedTuple):
-    groups: PlaneGroups
-    rows: Extent
-    columns: Extent
+def plan_extents(x: Tensor, rows: Taps, columns: Taps, v: Variant) -> tuple[Extent, Extent]:
+    def extent(taps: Taps, pattern: Pattern, width: int) -> Extent:
+        weights = None if taps.weights is None else x.program.constant(pattern_weights(taps, pattern, width), x.dtype)
+        return Extent(taps.size, taps.outputs, weights)
+
+    return extent(rows, v.rows, 1), extent(columns, v.columns, v.width)
 
 
-def _weights_at(extent: Extent, pattern: Pattern, i: Any, width: int | None = None) -> list[Any]:
+def weights_at(extent: Extent, pattern: Pattern, i: Any, width: int | None = None) -> list[Any]:
     count = len(pattern.entries)
     if extent.weights is None:
         return [None] * count
@@ -63,106 +44,22 @@ def _weights_at(extent: Extent, pattern: Pattern, i: Any, width: int | None = No
     return [first[k] if width is None else load(first + k * width, width=width) for k in range(count)]
 
 
-def _phases(pattern: Pattern, cells: Mapping[int, Vector], weights: list[Any], zeros: Vector) -> list[Vector]:
+def _phases(pattern: Pattern, cells: Mapping[int, Vector], weights: list[Any]) -> list[Vector]:
     totals: dict[int, Vector] = {}
     for (phase, shift), weight in zip(pattern.entries, weights):
         if phase in totals:
             totals[phase] = fma(cells[shift], weight, totals[phase])
         else:
             totals[phase] = cells[shift] if weight is None else cells[shift] * weight
-    return [totals.get(phase, zeros) for phase in range(pattern.period)]
+    like = cells[pattern.shifts[0]]
+    return [totals.get(phase, filled(0, like, like.lanes)) for phase in range(pattern.period)]
 
 
-class _Strip:
-    """The columns from cell `left` on, and the last few lines of them, already widened."""
-
-    def __init__(self, left: Any, like: Pointer, p: Planes, v: Variant) -> None:
-        self._p, self._v, self._zeros = p, v, filled(0, like, v.width)
-        self._masks = {shift: lanes_inside(left + shift, p.columns.cells, like, v.width) for shift in v.columns.shifts}
-        self._weights = _weights_at(p.columns, v.columns, left, v.width)
-        self._parts = [{shift: Variable(self._zeros) for shift in v.rows.shifts} for _ in range(v.columns.period)]
-
-    def read(self, line: Any, source: Pointer) -> None:
-        *older, newest = self._v.rows.shifts
-        for part in self._parts:
-            for shift in older:
-                part[shift].value = part[shift + 1].value
-            part[newest].value = self._zeros
-        with when(is_inside(line, self._p.rows.cells)):
-            cells = {shift: load_where(source + shift, mask) for shift, mask in self._masks.items()}
-            phases = _phases(self._v.columns, cells, self._weights, self._zeros)
-            for part, widened in zip(self._parts, interleave(phases)):
-                part[newest].value = widened
-
-    def output_lines(self, i: Any) -> list[tuple[Vector, ...]]:
-        weights = _weights_at(self._p.rows, self._v.rows, i)
-        parts = [{shift: line.value for shift, line in part.items()} for part in self._parts]
-        return list(zip(*[_phases(self._v.rows, lines, weights, self._zeros) for lines in parts]))
+def widen(columns: Pattern, cells: Mapping[int, Vector], weights: list[Any]) -> list[Vector]:
+    """From a vector of a line at each shift, `period` vectors of the widened line: its parts."""
+    return interleave(_phases(columns, cells, weights))
 
 
-def _write_line(target: Pointer, vectors: tuple[Vector, ...], length: Any, room: Any) -> None:
-    """The last vector runs on into the next line, which is written later; but not beyond `room`, if that is given."""
-    for number, vector in enumerate(vectors):
-        start = number * vector.lanes
-        with when(start == 0 or start < length):
-            store(target + start, vector, None if room is None else room - start)
-
-
-def _mix_strip(x: Pointer, y: Pointer, planes: Any, left: Any, p: Planes, v: Variant) -> None:
-    strip, shifts, period, pitch = _Strip(left, y, p, v), v.rows.shifts, v.rows.period, p.columns.outputs
-    x_plane, y_plane, first = p.rows.cells * p.columns.cells, p.rows.outputs * pitch, left * v.columns.period
-    steps, end = (p.rows.outputs + period - 1) // period, planes * y_plane
-    for plane in loop(planes):
-        source, place = (
-            Variable(x + (plane * x_plane + shifts[0] * p.columns.cells + left)),
-            Variable(plane * y_plane + first),
-        )
-        for line in loop(shifts[0], steps + shifts[-1]):
-            strip.read(line, source.value)
-            fetch(source.value + p.groups.size * x_plane, 1, 1)
-            source.value, i = opaque(source.value + p.columns.cells), line - shifts[-1]
-            with when(i >= 0):
-                lines = strip.output_lines(i)
-                for is_last in either(i + 1 == steps):
-                    for phase, vectors in enumerate(lines):
-                        at = place.value + phase * pitch
-                        with when(not is_last or i * period + phase < p.rows.outputs):
-                            _write_line(y + at, vectors, pitch - first, end - at if is_last else None)
-                            fetch(y + (at + p.groups.size * y_plane), len(vectors) * v.width, 1)
-                place.value = opaque(place.value + period * pitch)
-
-
-@traced
-def _mix_groups(task: Any, x: Pointer, y: Pointer, p: Planes, v: Variant) -> None:
-    last_strip = (p.columns.outputs - 1) // (v.columns.period * v.width)
-    for plane, planes in p.groups.of_task(task):
-        source, target = x + plane * p.rows.cells * p.columns.cells, y + plane * p.rows.outputs * p.columns.outputs
-        for strip in loop(last_strip + 1):  # from the right, since that strip spills into the leftmost
-            _mix_strip(source, target, planes, (last_strip - strip) * v.width, p, v)
-
-
-@kernel
-def mix_phases(task: int, x: In, y: Out, planes: Planes, variant: Variant) -> None:
-    _mix_groups(task, x, y, planes, variant)
-
-
-def find_variant(x: Tensor, y: Tensor, rows: Taps, columns: Taps) -> Variant | None:
-    """None if this kernel does not suit the map."""
-    register, length = lanes(x.dtype), columns.outputs
-    streams = outgrows_cache(x, y) and length % register == 0 and length > REGISTERS_AT_ONCE * register
-    if streams or not suits_strips(max(rows.outputs * length, rows.size * columns.size), x.dtype):
-        return None
-    down, across = find_pattern(rows), find_pattern(columns)
-    if not (down and across):
-        return None
-    return Variant(down, across, strip_width(ceil_div(length, across.period), x.dtype))
-
-
-def plan_phases(x: Tensor, y: Tensor, planes: int, rows: Taps, columns: Taps, v: Variant) -> None:
-    def extent(taps: Taps, pattern: Pattern, width: int) -> Extent:
-        weights = None if taps.weights is None else x.program.constant(pattern_weights(taps, pattern, width), x.dtype)
-        return Extent(taps.size, taps.outputs, weights)
-
-    groups = group_planes(planes, rows.outputs * columns.outputs, x.dtype)
-    sizes = Planes(groups, extent(rows, v.rows, 1), extent(columns, v.columns, v.width))
-    x.program.step(mix_phases, groups.tasks, x, y, sizes, v, cycles=(x.size + y.size) / 3)
+def output_lines(rows: Pattern, parts: Sequence[Mapping[int, Vector]], weights: list[Any]) -> list[tuple[Vector, ...]]:
+    """From each part of the widened line at each shift, the parts of `period` lines of the result."""
+    return list(zip(*[_phases(rows, lines, weights) for lines in parts]))

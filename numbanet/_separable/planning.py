@@ -13,8 +13,12 @@ from .._core.tensors import Tensor
 from .._core.windows import ceil_div, round_up
 from .._simd import lanes
 from .._simd.runs import run_width
+from .._tensor.plane_groups import strip_width, suits_strips
+from . import phases
 from .mixing import FEW_TAPS, LaneTaps, Tiling, Variant
-from .phases import find_variant, plan_phases
+from .periods import find_pattern
+from .phase_lines import plan_lines, suits_lines
+from .phase_strips import plan_strips
 from .taps import Taps
 
 _TILE_ELEMENTS, _TASK_ELEMENTS = 16384, 65536
@@ -98,6 +102,17 @@ def _lane_taps(x: Tensor, taps: Taps, tiles: np.ndarray, run: int) -> _Lanes:
     return _Lanes(LaneTaps(starts.shape[1], len(tap), constant(bases), picks, weights), width, reach)
 
 
+def _plan_by_phases(x: Tensor, y: Tensor, planes: int, rows: Taps, columns: Taps) -> bool:
+    """Plan the pass if a kernel for phases suits it, and say whether one does."""
+    is_small = suits_strips(max(rows.outputs * columns.outputs, rows.size * columns.size), x.dtype)
+    by_lines = suits_lines(x, y, columns.outputs, is_small)
+    if not ((is_small or by_lines) and (down := find_pattern(rows)) and (across := find_pattern(columns))):
+        return False
+    variant = phases.Variant(down, across, strip_width(ceil_div(columns.outputs, across.period), x.dtype))
+    (plan_lines if by_lines else plan_strips)(x, y, planes, rows, columns, variant)
+    return True
+
+
 def _plan_pass(kernel: Any, x: Tensor, planes: int, rows: Taps | None, columns: Taps, run: int) -> Tensor:
     program, x_pitch, y_pitch = x.program, columns.size * run, columns.outputs * run
     if rows is None:
@@ -107,8 +122,7 @@ def _plan_pass(kernel: Any, x: Tensor, planes: int, rows: Taps | None, columns: 
     y = program.tensor(planes * y_lines * y_pitch, x.dtype)
     if y.size == 0:
         return y
-    if rows and run == 1 and (phased := find_variant(x, y, rows, columns)):
-        plan_phases(x, y, planes, rows, columns, phased)
+    if rows and run == 1 and _plan_by_phases(x, y, planes, rows, columns):
         return y
 
     longest = max(_TILE_ELEMENTS * columns.outputs // max(x_pitch, y_pitch), _LEAST_COLUMNS if rows or run < 64 else 1)

@@ -130,7 +130,7 @@ class Value:
 class Pointer:
     """The address of elements of one dtype. `p + n` moves by elements; `p[n]` reads or writes one."""
 
-    def __init__(self, llvm: ir.Value, dtype: np.dtype, skips_cache: Value | None = None) -> None:
+    def __init__(self, llvm: ir.Value, dtype: np.dtype, skips_cache: Callable[[Pointer], Value] | None = None) -> None:
         self.llvm, self.dtype, self.skips_cache = llvm, dtype, skips_cache
 
     def holding(self, llvm: ir.Value) -> Pointer:

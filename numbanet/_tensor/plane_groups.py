@@ -28,9 +28,13 @@ class PlaneGroups(NamedTuple):
             yield plane, minimum(end - plane, self.size)
 
 
+def has_quick_masks(dtype: np.dtype) -> bool:
+    return TARGET.masks_loads and dtype.itemsize >= 4
+
+
 def suits_strips(plane_cells: int, dtype: np.dtype) -> bool:
     """Whether masked loads are quick, and a plane stays in the cache from one strip to the next."""
-    return TARGET.masks_loads and dtype.itemsize >= 4 and plane_cells * dtype.itemsize < TARGET.cache_bytes // 6
+    return has_quick_masks(dtype) and plane_cells * dtype.itemsize < TARGET.cache_bytes // 6
 
 
 def group_planes(planes: int, plane_cells: int, dtype: np.dtype) -> PlaneGroups:
