@@ -11,8 +11,8 @@ from .._core.casts import as_float, cast, outgrows_cache, task_cells
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div
 from .._runtime.jit import In, Out, kernel
-from .._simd import Pointer, Vector, isnan, lanes, minimum, result_of, settled, traced, where
-from .._simd.runs import stream
+from .._simd import Pointer, Vector, isnan, lanes, minimum, settled, traced, where
+from .._simd.runs import elementwise_result, fetch_source, stream
 from .formulas import Formula
 from .kinds import Elementwise
 
@@ -35,8 +35,10 @@ class Chunks(NamedTuple):
 def _chunk(task: Any, chunks: Chunks, formula: Formula, result: Pointer, *inputs: Pointer) -> Iterator[tuple[Any, ...]]:
     """Yields each vector of a task's inputs, after a function that stores their result."""
     start, streams = task * chunks.each, len(inputs) if formula.cycles <= _WAITS_FOR_MEMORY else 1
-    result = result_of(result + start, chunks.skips_cache)
+    result = elementwise_result(result + start, chunks.skips_cache)
     for at in stream(minimum(chunks.size - start, chunks.each), result):
+        for array in inputs:
+            fetch_source(array + (start + at.start), at.width)
         yield functools.partial(at.store, result), *[at.load(array + start, streams=streams) for array in inputs]
 
 

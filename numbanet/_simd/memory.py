@@ -11,7 +11,7 @@ from .control import either
 from .numba_types import stack_slot, traced
 from .shuffles import block_lanes, shuffle, transpose_in_blocks, vector_of
 from .target import CACHE_LINE, FOLLOWS_STREAMS, TARGET
-from .values import BOOL, INT64, Pointer, Value, Vector, as_value, builder, call_intrinsic, llvm_type
+from .values import BOOL, INT64, Pointer, Value, Vector, Writing, as_value, builder, call_intrinsic, llvm_type
 
 _I32 = ir.IntType(32)
 _WRITE_AHEAD_BYTES = 2048
@@ -70,29 +70,31 @@ def store_transposed(rows: Sequence[Pointer], columns: Sequence[Vector]) -> None
         store(rows[row], shuffle(piece, piece, range(first, first + block)))
 
 
-def result_of(pointer: Pointer, skips_cache: Any = False, in_registers: bool = False) -> Pointer:
+def result_of(pointer: Pointer, skips_cache: Any = False, in_registers: bool = False, fetches: bool = True) -> Pointer:
     """Marks a result that is written once, in order: a store prefetches for later ones, or else goes past the cache.
 
     It then need not read its line first. But such a line costs ten times as much if it takes an unaligned store
     too, or is written twice. `in_registers` promises that where `skips_cache` holds, every store lies a whole number
-    of registers from `pointer`, so that one check of the alignment serves them all.
+    of registers from `pointer`, so that one check of the alignment serves them all. Without `fetches`, nothing is
+    prefetched.
     """
 
     def may_skip(place: Pointer) -> Value:
         return address_of(place) & where(as_value(skips_cache), TARGET.vector_bytes - 1, -1) == 0
 
     for_all = may_skip(pointer) if in_registers else None
-    return Pointer(pointer.llvm, pointer.dtype, may_skip if for_all is None else lambda _: for_all)
+    writing = Writing(may_skip if for_all is None else lambda _: for_all, fetches and not FOLLOWS_STREAMS)
+    return Pointer(pointer.llvm, pointer.dtype, writing)
 
 
 def _store_whole(pointer: Pointer, value: Vector) -> None:
     address, size = _as_vector_address(pointer, value.lanes), pointer.dtype.itemsize
-    skips_cache = pointer.skips_cache if value.lanes >= lanes(pointer) else None
-    for past_cache in either(skips_cache and skips_cache(pointer)):
+    writing = pointer.writing if value.lanes >= lanes(pointer) else None
+    for past_cache in either(writing and writing.skips_cache(pointer)):
         written = builder().store(value.llvm, address, TARGET.vector_bytes if past_cache else size)
         if past_cache:
             written.set_metadata("nontemporal", builder().module.add_metadata([_I32(1)]))
-        elif skips_cache and not FOLLOWS_STREAMS:
+        elif writing and writing.fetches_ahead:
             fetch(pointer + _WRITE_AHEAD_BYTES // size, value.lanes, 1)
 
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from .arithmetic import lanes, minimum
 from .control import either, loop, settled
-from .memory import address_of, fetch, leading_lanes, load, store
+from .memory import address_of, fetch, leading_lanes, load, result_of, store
 from .shuffles import shuffle
-from .target import FOLLOWS_STREAMS, LOADS_IN_HALVES
+from .target import FETCHES_SOURCES, FOLLOWS_STREAMS, LOADS_IN_HALVES
 from .values import INT64, Pointer, Vector, as_value
 
 REGISTERS_AT_ONCE = 4  # so that the chains of instructions of a long formula overlap
@@ -77,6 +77,16 @@ def fetch_ahead(pointer: Pointer, width: int, streams: int = 1, is_steady: bool 
     """Prefetch a page ahead, shared among `streams` that go side by side. The CPU loses track of streams that pause."""
     if not (is_steady and FOLLOWS_STREAMS):
         fetch(pointer + _PREFETCH_BYTES // streams // pointer.dtype.itemsize, width, 1)
+
+
+def elementwise_result(pointer: Pointer, skips_cache: Any) -> Pointer:
+    """`result_of` for a pass that calls `fetch_source` on what it reads."""
+    return result_of(pointer, skips_cache, fetches=not FETCHES_SOURCES)
+
+
+def fetch_source(pointer: Pointer, width: int) -> None:
+    if FETCHES_SOURCES and width >= lanes(pointer):
+        fetch_ahead(pointer, width, streams=2)
 
 
 def load_stream(pointer: Pointer, width: int, streams: int) -> Vector:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -127,14 +127,21 @@ class Value:
         raise TypeError("a traced value is not known while tracing: use `with when(...)` or `where(...)`")
 
 
+class Writing(NamedTuple):
+    """How the stores to a result treat the cache."""
+
+    skips_cache: Callable[[Pointer], Value]
+    fetches_ahead: bool
+
+
 class Pointer:
     """The address of elements of one dtype. `p + n` moves by elements; `p[n]` reads or writes one."""
 
-    def __init__(self, llvm: ir.Value, dtype: np.dtype, skips_cache: Callable[[Pointer], Value] | None = None) -> None:
-        self.llvm, self.dtype, self.skips_cache = llvm, dtype, skips_cache
+    def __init__(self, llvm: ir.Value, dtype: np.dtype, writing: Writing | None = None) -> None:
+        self.llvm, self.dtype, self.writing = llvm, dtype, writing
 
     def holding(self, llvm: ir.Value) -> Pointer:
-        return Pointer(llvm, self.dtype, self.skips_cache)
+        return Pointer(llvm, self.dtype, self.writing)
 
     def __add__(self, elements: Any) -> Pointer:
         return self.holding(builder().gep(self.llvm, [as_value(elements, INT64).llvm]))

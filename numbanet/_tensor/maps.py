@@ -10,8 +10,8 @@ from .._core.casts import CHUNK, outgrows_cache, task_cells
 from .._core.steps import Static
 from .._core.tensors import Tensor
 from .._runtime.jit import In, Out, kernel
-from .._simd import Pointer, Vector, gather, lanes, loop, result_of, store, traced, vector_of
-from .._simd.runs import REGISTERS_AT_ONCE, cover, load_stream
+from .._simd import Pointer, Vector, gather, lanes, loop, store, traced, vector_of
+from .._simd.runs import REGISTERS_AT_ONCE, cover, elementwise_result, fetch_source, load_stream
 from .walks import (
     Loop,
     Walk,
@@ -39,14 +39,17 @@ def same(x: Any, *unused: Any) -> Any:
 def _read(x: Pointer, i: Any, stride: Any, width: int, access: str, streams: int) -> Vector:
     if access == "strided":
         return gather(x + i * stride, vector_of(range(width), np.int64) * stride)
-    return load_stream(x + i, width, streams) if access == "dense" else repeat(x, width)
+    if access == "repeated":
+        return repeat(x, width)
+    fetch_source(x + i, width)
+    return load_stream(x + i, width, streams)
 
 
 @traced
 def _map_blocks(
     task: Any, inputs: tuple[Pointer, ...], y: Pointer, walk: Walk, skips_cache: bool, formula: Formula, ways: Static
 ) -> None:
-    y, streams = result_of(y, skips_cache), ways.value.count("dense")
+    y, streams = elementwise_result(y, skips_cache), ways.value.count("dense")
     widest = min(lanes(y), 8) if "strided" in ways.value else REGISTERS_AT_ONCE * lanes(y)
     for block in blocks(walk.grid, task):
         starts = corners(walk, block, (*inputs, y))
