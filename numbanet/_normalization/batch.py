@@ -1,7 +1,8 @@
-"""Batch normalisation: a small step works out each channel's numbers in float64, and a sweep applies them."""
+"""Batch normalisation: each channel's numbers are worked out in float64, and a sweep applies them."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,27 @@ from .._core.options import read_number
 from .._core.program import Program
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div
-from .._runtime.jit import In, Out, kernel
-from .._simd import convert, fma, lanes, loop, minimum, sqrt, traced, where
-from .sweeps import PartialSums, Sweep, channel_sums, map_channels, plan_sums, plan_sweep, spread, sum_channels
+from .._runtime.jit import In, Out, Written, kernel
+from .._runtime.threads import CORES
+from .._simd import TARGET, convert, fma, lanes, loop, minimum, sqrt, traced, where
+from .sweeps import (
+    PartialSums,
+    Sweep,
+    channel_sums,
+    map_channels,
+    map_span,
+    new_sums,
+    plan_sums,
+    plan_sweep,
+    spread,
+    sum_channels,
+    sum_pieces,
+)
 
 _CHANNELS_PER_TASK = 64
+_LEAST_STRETCH = 2048  # elements in a row, for a task that skips from image to image
+_GROUPS_PER_CORE = 4
+_CACHE_WAY = 128 << 10  # bytes, after which the sets of a large L2 cache repeat
 
 register("batch_norm", None, map_channels, data_formats=DataFormat)
 register("batch_norm_training", None, sum_channels, data_formats=DataFormat)
@@ -77,6 +94,47 @@ def tabulate_channels(task: int, inputs: Any, outputs: Out, tables: Out, sweep: 
     _tabulate(task, inputs, outputs, tables, sweep, numbers)
 
 
+class Passes(NamedTuple):
+    """Sum around `near_mean`, then find each channel's `numbers` from the sums and `inputs`, then apply `formula`."""
+
+    near_mean: tuple[Any, int]  # an array, and its stride from channel to channel
+    numbers: Callable[..., tuple[Any, ...]]
+    inputs: tuple[Any, ...]
+    formula: Callable[..., Any]
+
+
+@traced
+def _normalise_group(
+    task: Any, arrays: Any, results: Any, partial: PartialSums, tables: In, sweep: Sweep, passes: Passes, group: Any
+) -> None:
+    (y, *statistics), dy = results, arrays[1] if len(arrays) > 1 else None
+    first, end = task * group, minimum((task + 1) * group, sweep.channels)
+    for channel in loop(first, end):
+        spread(partial.centres, sweep, channel, _centre(channel, passes.near_mean, None, sweep))
+    for row in loop(0, sweep.size // sweep.run, sweep.channels):
+        pieces = (row + first) * sweep.pieces, (row + end) * sweep.pieces
+        sum_pieces(*pieces, arrays[0], dy, partial.centres, partial.sums, sweep)
+    for channel in loop(first, end):
+        spread(tables, sweep, channel, passes.numbers(channel, (partial, *passes.inputs), statistics, sweep))
+    for row in loop(0, sweep.size // sweep.run, sweep.channels):
+        map_span((row + first) * sweep.run, (row + end) * sweep.run, arrays, y, tables, sweep, passes.formula)
+
+
+@kernel
+def normalise_groups(
+    task: int,
+    arrays: Any,
+    results: Out,
+    sums: Written[PartialSums],
+    tables: Out,
+    sweep: Sweep,
+    passes: Passes,
+    group: int,
+) -> None:
+    """All the passes over a `group` of whole channels, so that the last finds them in the cache."""
+    _normalise_group(task, arrays, results, sums, tables, sweep, passes, group)
+
+
 class _Problem:
     def __init__(self, operation: str, x: Tensor, eps: Any, data_format: Any) -> None:
         self.layout: Layout = read_layout("x", x.shape, data_format, least_rank=0)
@@ -96,9 +154,6 @@ class _Problem:
                 )
         return [cast(array, self.x.dtype, name) for name, array in arrays.items()]
 
-    def new_statistics(self) -> tuple[Tensor, ...]:
-        return tuple(self.program.tensor(self.layout.channels, self.x.dtype) for _ in range(2))
-
     def tables(self, numbers: Any, count: int, inputs: tuple[Any, ...], outputs: Any = None) -> Tensor:
         tables = self.program.tensor((count, self.sweep.period), self.x.dtype)
         tasks = ceil_div(self.layout.channels, _CHANNELS_PER_TASK)
@@ -107,18 +162,47 @@ class _Problem:
         )
         return tables
 
-    def sums(self, dy: Tensor | None, near_mean: Tensor, stride: int) -> PartialSums:
+    def _sums(self, near_mean: tuple[Tensor, int], dy: Tensor | None = None) -> PartialSums:
         if self.x.size == 0:
             return PartialSums(self.program.constant([0.0]), 0, self.program.constant(np.zeros(self.sweep.period)))
-        centres = self.tables(_centre, 1, (near_mean, stride))
+        centres = self.tables(_centre, 1, near_mean)
         return plan_sums(lookup(self.operation, None, self.layout.format).kernel, self.x, dy, centres, self.sweep)
 
-    def apply(self, formula: Any, tables: Tensor, *further: Tensor) -> Tensor:
+    def _new_result(self, arrays: tuple[Tensor, ...]) -> tuple[Tensor, Sweep]:
         y = self.program.tensor(self.x.shape, self.x.dtype)
+        return y, self.sweep._replace(skips_cache=self.sweep.run % lanes(y.dtype) == 0 and outgrows_cache(*arrays, y))
+
+    def apply(self, formula: Any, tables: Tensor, *further: Tensor) -> Tensor:
         kernel, arrays = lookup("batch_norm", None, self.layout.format).kernel, (self.x, *further)
-        sweep = self.sweep._replace(skips_cache=self.sweep.run % lanes(y.dtype) == 0 and outgrows_cache(*arrays, y))
+        y, sweep = self._new_result(arrays)
         self.program.step(kernel, ceil_div(y.size, CHUNK), arrays, y, tables, sweep, formula, cycles=y.size / 3)
-        return cast(y, self.dtype)
+        return y
+
+    def _channel_group(self, arrays: int) -> int:
+        """How many channels a task takes through all the passes; 0 if they would not stay in its cache."""
+        if self.sweep.order.is_periodic or self.x.size == 0:
+            return 0
+        batch, run = self.layout.batch, self.sweep.run
+        group = ceil_div(max(_LEAST_STRETCH, CHUNK // batch), run)
+        # Images that lie a power of two apart compete for the same sets.
+        room = max(group * run * self.x.dtype.itemsize, math.gcd(self.x.nbytes // batch, _CACHE_WAY))
+        fits = arrays * batch * room <= 2 * TARGET.cache_bytes
+        return group if fits and self.layout.channels >= group * _GROUPS_PER_CORE * CORES else 0
+
+    def run(self, passes: Passes, *further: Tensor) -> tuple[Tensor, ...]:
+        """The result and two statistics. Both ways sum in the same order, so the choice may follow the cores."""
+        program, arrays, group = self.program, (self.x, *further), self._channel_group(1 + len(further))
+        statistics = tuple(program.tensor(self.layout.channels, self.x.dtype) for _ in range(2))
+        count = passes.formula.__code__.co_argcount - len(arrays)
+        if group:
+            centres, tables = (program.tensor((rows, self.sweep.period), self.x.dtype) for rows in (1, count))
+            y, sweep = self._new_result(arrays)
+            arguments = arrays, (y, *statistics), new_sums(centres, sweep), tables, sweep, passes, group
+            program.step(normalise_groups, ceil_div(sweep.channels, group), *arguments, cycles=y.size)
+        else:
+            inputs = self._sums(passes.near_mean, *further), *passes.inputs
+            y = self.apply(passes.formula, self.tables(passes.numbers, count, inputs, statistics), *further)
+        return tuple(cast(array, self.dtype) for array in (y, *statistics))
 
 
 def plan_batch_norm(
@@ -126,17 +210,16 @@ def plan_batch_norm(
 ) -> Tensor:
     problem = _Problem("batch_norm", x, eps, data_format)
     inputs = *problem.per_channel(scale=scale, bias=bias, mean=mean, var=var), problem.eps
-    return problem.apply(_normalised, problem.tables(_inference_numbers, 3, inputs))
+    return cast(problem.apply(_normalised, problem.tables(_inference_numbers, 3, inputs)), problem.dtype)
 
 
 def plan_batch_norm_training(
     program: Program, x: Tensor, scale: Tensor, bias: Tensor, *, eps: Any, data_format: Any
 ) -> tuple[Tensor, ...]:
     problem = _Problem("batch_norm_training", x, eps, data_format)
-    parameters, statistics = problem.per_channel(scale=scale, bias=bias), problem.new_statistics()
-    sums = problem.sums(None, problem.x, 1 if problem.layout.channels_last else problem.layout.pixels)
-    tables = problem.tables(_training_numbers, 3, (sums, problem.count, *parameters, problem.eps), statistics)
-    return problem.apply(_normalised, tables), *[cast(array, problem.dtype) for array in statistics]
+    inputs = problem.count, *problem.per_channel(scale=scale, bias=bias), problem.eps
+    first_cells = problem.x, 1 if problem.layout.channels_last else problem.layout.pixels
+    return problem.run(Passes(first_cells, _training_numbers, inputs, _normalised))
 
 
 def plan_batch_norm_backward(
@@ -146,10 +229,8 @@ def plan_batch_norm_backward(
     if dy.shape != x.shape:
         raise ValueError(f"dy has shape {dy.shape}, but x has shape {x.shape}")
     scale, mean, var = problem.per_channel(scale=scale, mean=mean, var=var)
-    dy, gradients = cast(dy, problem.x.dtype, "dy"), problem.new_statistics()
-    inputs = problem.sums(dy, mean, 1), problem.count, scale, mean, var, problem.eps
-    tables = problem.tables(_backward_numbers, 4, inputs, gradients)
-    return problem.apply(_input_gradient, tables, dy), *[cast(array, problem.dtype) for array in gradients]
+    passes = Passes((mean, 1), _backward_numbers, (problem.count, scale, mean, var, problem.eps), _input_gradient)
+    return problem.run(passes, cast(dy, problem.x.dtype, "dy"))
 
 
 def batch_norm(

@@ -26,7 +26,6 @@ from .._simd import (
     loop,
     maximum,
     minimum,
-    result_of,
     spans,
     store,
     sum_lanes,
@@ -34,7 +33,7 @@ from .._simd import (
     when,
     where,
 )
-from .._simd.runs import filled
+from .._simd.runs import elementwise_result, fetch_source, filled
 
 _LEAST_PIXELS = 16  # worth a run of their own
 _LEAST_PERIOD, _LONG_PERIOD = 64, 256
@@ -58,6 +57,11 @@ class Sweep(NamedTuple):
     channels: Any
     pixels: Any
     skips_cache: Any = False
+
+    @property
+    def pieces(self) -> Any:
+        """A long run is summed in several."""
+        return (self.run + CHUNK - 1) // CHUNK
 
     def slots(self, channel: Any) -> Any:
         for repeat in loop(self.repeats):
@@ -86,10 +90,9 @@ def spread(tables: Pointer, sweep: Sweep, channel: Any, numbers: tuple[Any, ...]
 
 
 @traced
-def _map_chunk(task: Any, arrays: tuple[Pointer, ...], y: Pointer, tables: Pointer, sweep: Sweep, formula: Any) -> None:
-    y, start = result_of(y, sweep.skips_cache), task * CHUNK
-    count = formula.__code__.co_argcount - len(arrays)
-    end, columns = minimum(start + CHUNK, sweep.size), [tables + table * sweep.period for table in range(count)]
+def map_span(start: Any, end: Any, arrays: Any, y: Pointer, tables: Pointer, sweep: Sweep, formula: Any) -> None:
+    y, count = elementwise_result(y, sweep.skips_cache), formula.__code__.co_argcount - len(arrays)
+    columns = [tables + table * sweep.period for table in range(count)]
     for row in loop(start // sweep.run, (end - 1) // sweep.run + 1):
         first = maximum(start, row * sweep.run)
         if not sweep.order.is_periodic:
@@ -97,6 +100,8 @@ def _map_chunk(task: Any, arrays: tuple[Pointer, ...], y: Pointer, tables: Point
         for i, live in spans(minimum(end, (row + 1) * sweep.run) - first, lanes(y)):
             if sweep.order.is_periodic:
                 numbers = [load(column + (first - row * sweep.run + i), live) for column in columns]
+            for array in arrays:
+                fetch_source(array + first + i, lanes(y))
             values = [load(array + first + i, live) for array in arrays]
             # A whole store is cheaper than a masked one, and the next run overwrites the excess.
             store(y + first + i, formula(*values, *numbers), None if live is None else end - first - i)
@@ -105,7 +110,7 @@ def _map_chunk(task: Any, arrays: tuple[Pointer, ...], y: Pointer, tables: Point
 @kernel
 def map_channels(task: int, arrays: Any, y: Out, tables: In, sweep: Sweep, formula: Any) -> None:
     """y = formula(an element of each array, then its channel's number in each table)."""
-    _map_chunk(task, arrays, y, tables, sweep, formula)
+    map_span(task * CHUNK, min((task + 1) * CHUNK, sweep.size), arrays, y, tables, sweep, formula)
 
 
 class _Sums:
@@ -124,10 +129,10 @@ class _Sums:
         plain.value, weighted.value = plain.value + a, fma(a, distance, weighted.value)
 
 
-def _sum_runs(task: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer, sweep: Sweep, per_task: Any) -> None:
-    """A part is one piece of one run."""
-    width, pieces = 4 * lanes(sums), (sweep.run + CHUNK - 1) // CHUNK
-    for part in loop(task * per_task, minimum((task + 1) * per_task, sweep.size // sweep.run * pieces)):
+def sum_pieces(first: Any, end: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer, sweep: Sweep) -> None:
+    """The pieces of all runs are numbered in the order of memory."""
+    width, pieces = 4 * lanes(sums), sweep.pieces
+    for part in loop(first, end):
         row, piece = part // pieces, part % pieces
         channel = row % sweep.channels
         running = _Sums(x, dy, filled(centres[channel], x, width), [filled(0, sums, width)] * 2)
@@ -137,6 +142,11 @@ def _sum_runs(task: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer, s
             sums[((row // sweep.channels * pieces + piece) * 2 + which) * sweep.period + channel] = sum_lanes(
                 total.value
             )
+
+
+def _sum_runs(task: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer, sweep: Sweep, per_task: Any) -> None:
+    end = minimum((task + 1) * per_task, sweep.size // sweep.run * sweep.pieces)
+    sum_pieces(task * per_task, end, x, dy, centres, sums, sweep)
 
 
 def _sum_periods(task: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer, sweep: Sweep, per_task: Any) -> None:
@@ -189,14 +199,24 @@ def channel_sums(partial: PartialSums, sweep: Sweep, channel: Any) -> tuple[Any,
     return convert(partial.centres[channel * sweep.pixels], float), totals[0].value, totals[1].value
 
 
-def plan_sums(kernel: Any, x: Tensor, dy: Tensor | None, centres: Tensor, sweep: Sweep) -> PartialSums:
+def _rows_per_task(sweep: Sweep) -> int:
+    return max(2 * CHUNK // sweep.period, 8 * _ROW_GROUP)
+
+
+def new_sums(centres: Tensor, sweep: Sweep) -> PartialSums:
     if sweep.order.is_periodic:
-        per_task = max(2 * CHUNK // sweep.period, 8 * _ROW_GROUP)
-        parts = tasks = ceil_div(sweep.size, per_task * sweep.period)
+        parts = ceil_div(sweep.size, _rows_per_task(sweep) * sweep.period)
     else:
-        parts = sweep.size // (sweep.run * sweep.channels) * ceil_div(sweep.run, CHUNK)
+        parts = sweep.size // (sweep.run * sweep.channels) * sweep.pieces
+    return PartialSums(centres.program.tensor((parts, 2, sweep.period), np.float64), parts, centres)
+
+
+def plan_sums(kernel: Any, x: Tensor, dy: Tensor | None, centres: Tensor, sweep: Sweep) -> PartialSums:
+    partial = new_sums(centres, sweep)
+    if sweep.order.is_periodic:
+        per_task, tasks = _rows_per_task(sweep), partial.parts
+    else:
         per_task = ceil_div(CHUNK, sweep.run)
-        tasks = ceil_div(parts * sweep.channels, per_task)
-    sums = x.program.tensor((parts, 2, sweep.period), np.float64)
-    x.program.step(kernel, tasks, x, dy, centres, sums, sweep, per_task, cycles=sweep.size / 2)
-    return PartialSums(sums, parts, centres)
+        tasks = ceil_div(partial.parts * sweep.channels, per_task)
+    x.program.step(kernel, tasks, x, dy, centres, partial.sums, sweep, per_task, cycles=sweep.size / 2)
+    return partial
