@@ -109,7 +109,7 @@ class _Strip:
             self._values[-1].value, indices = _folded(v.fold, list(zip(taps, self._positions)))
             if v.has_indices:
                 self._indices[-1].value = indices + line * pitch
-        fetch(source + ahead, v.width * v.stride[1])
+        fetch(source + ahead, v.width * v.stride[1], 1)
         self._line.value, self._source.value = line + 1, opaque(source + pitch)
 
     def outputs(self) -> list[Any]:
