@@ -11,12 +11,13 @@ from .._core.casts import as_float, cast, outgrows_cache, task_cells
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div
 from .._runtime.jit import In, Out, kernel
-from .._simd import Pointer, Vector, isnan, lanes, minimum, settled, traced, where
+from .._simd import Pointer, Vector, isnan, lanes, minimum, result_of, settled, traced, where
 from .._simd.runs import elementwise_result, fetch_source, stream
 from .formulas import Formula
 from .kinds import Elementwise
 
-_WAITS_FOR_MEMORY = 2  # cycles; a longer formula has none to spare for loading in pieces
+# In cycles. A longer formula has none to spare for loading in pieces, and always gains by prefetching its result.
+_WAITS_FOR_MEMORY = 2
 
 
 def gradient(formula: Formula, x: Vector, dy: Vector, alpha: Any, beta: Any) -> Vector:
@@ -34,8 +35,9 @@ class Chunks(NamedTuple):
 
 def _chunk(task: Any, chunks: Chunks, formula: Formula, result: Pointer, *inputs: Pointer) -> Iterator[tuple[Any, ...]]:
     """Yields each vector of a task's inputs, after a function that stores their result."""
-    start, streams = task * chunks.each, len(inputs) if formula.cycles <= _WAITS_FOR_MEMORY else 1
-    result = elementwise_result(result + start, chunks.skips_cache)
+    start, waits = task * chunks.each, formula.cycles <= _WAITS_FOR_MEMORY
+    streams = len(inputs) if waits else 1
+    result = (elementwise_result if waits else result_of)(result + start, chunks.skips_cache)
     for at in stream(minimum(chunks.size - start, chunks.each), result):
         for array in inputs:
             fetch_source(array + (start + at.start), at.width)

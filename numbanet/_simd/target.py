@@ -66,7 +66,7 @@ TARGET = _choose_target()
 CACHE_LINE = 64
 # Prefetching a stream that never pauses gains on Zen 3, but costs these up to a tenth: they follow it by themselves.
 FOLLOWS_STREAMS = CPU_NAME in ("znver4", "znver5")
-# In an elementwise pass these gain by prefetching the sources, and lose as much by prefetching the result.
+# In a cheap elementwise pass these gain by prefetching the sources, and lose as much by prefetching the result.
 FETCHES_SOURCES = CPU_NAME in ("sapphirerapids", "emeraldrapids")
 # Zen 4 works on a 512-bit register in two halves, and reads several streams a twentieth faster in such halves.
 LOADS_IN_HALVES = CPU_NAME == "znver4" and TARGET.name == "avx512"
