@@ -38,6 +38,7 @@ from .sinks import BIAS_SHARED, Sink, bias_vector, is_plain, partial_sink, sink_
 TILE_ROWS, TILE_VECTORS, TILE_DEPTH = TARGET.tile_rows, TARGET.tile_vectors, TARGET.tile_depth
 _UNROLL = 4
 _STEPS_AHEAD = 8
+_LINES_A_TURN = 2  # with one, a shallow product has too few turns to fetch the next
 # With fewer rows than this, a tile has too few sums in flight to hide the latency of a multiply-add.
 _BUSY_ROWS = min(4, TILE_ROWS - 1)
 
@@ -94,7 +95,7 @@ class _Prefetcher:
         self._next_panel = Variable(right.data + left.run_count * left.depth * width)
         tiles = (left.row_count + TILE_ROWS - 1) // TILE_ROWS
         if self._lists:
-            self._shares = [lines.total // (tiles * left.run_count) for lines in self._lists]
+            self._shares = [lines.total // (_LINES_A_TURN * tiles * left.run_count) for lines in self._lists]
             self._cursors = [Variable(lines.offsets) for lines in self._lists]
         else:
             self._shares = [(left.depth + tiles) // (2 * tiles)] if right.step is None else []
@@ -104,8 +105,9 @@ class _Prefetcher:
         for index, share in enumerate(self._shares):
             for _ in loop(minimum(share, count)):
                 if self._lists:
-                    prefetch(self._lists[index].data + self._cursors[index].value[0])
-                    self._cursors[index].value += 1
+                    for line in range(_LINES_A_TURN):
+                        prefetch(self._lists[index].data + self._cursors[index].value[line])
+                    self._cursors[index].value += _LINES_A_TURN
                 else:
                     fetch(self._next_panel.value, self._stretch)
                     self._next_panel.value += self._stretch
@@ -115,7 +117,38 @@ class _Prefetcher:
             yield
 
 
-def _sum_tile(left: Left, first: Any, rows: int, right: Right, vectors: int, ahead: _Prefetcher) -> list[list[Vector]]:
+class _SinkPrefetcher:
+    """Fetches the next tile's rows of a sink, one in a turn: all at once, they would hold up the panel's loads."""
+
+    def __init__(self, sink: Sink, sink_rows: Any, then: _Prefetcher) -> None:
+        self._sink, self._sink_rows, self._then, self._row = sink, sink_rows, then, Variable(0)
+        self.end: Any = 0
+
+    def _fetch_rows(self, count: Any) -> Iterator[None]:
+        width = panel_width(self._sink.data)
+        for _ in loop(count):
+            # By a row's last cell: an unaligned row shares its first line with the previous panel.
+            offset = (
+                _offset(self._sink_rows, self._row.value) + min(width, CACHE_LINE // self._sink.data.dtype.itemsize) - 1
+            )
+            for cells in self._sink.data, self._sink.addend:
+                fetch(cells + offset, width, 1)
+            self._row.value += 1
+            yield
+
+    def catch_up(self, end: Any) -> None:
+        for _ in self._fetch_rows(end - self._row.value):
+            pass
+
+    def turns(self, count: Any) -> Iterator[None]:
+        own = minimum(self.end - self._row.value, count)
+        yield from self._fetch_rows(own)
+        yield from self._then.turns(count - own)
+
+
+def _sum_tile(
+    left: Left, first: Any, rows: int, right: Right, vectors: int, ahead: _Prefetcher | _SinkPrefetcher
+) -> list[list[Vector]]:
     step, panel_step = _steps(left, right)
     sums = [[Variable(splat(0, left.data)) for _ in range(vectors)] for _ in range(rows)]
     starts = [opaque(left.data + _offset(left.rows, first + row)) for row in range(rows)]
@@ -175,16 +208,13 @@ def multiply_into(left: Left, right: Right, product: Pointer, row_step: int) -> 
 def _multiply_panel(left: Left, right: Right, sink: Sink, sink_rows: Any) -> None:
     width, size, ahead = panel_width(sink.data), lanes(sink.data), _Prefetcher(left, right)
     spilled, plain = local_array(sink.data.dtype, TILE_ROWS * width), is_plain(sink)
-    fetched = Variable(0)
+    sink_ahead = _SinkPrefetcher(sink, sink_rows, ahead)
     for first, count in _row_tiles(left.row_count):
-        # A tile ahead, and by each row's last cell: an unaligned row shares its first line with the previous panel.
-        start, fetched.value = fetched.value, minimum(first + count + TILE_ROWS, left.row_count)
-        for row in loop(start, fetched.value):
-            for cells in sink.data, sink.addend:
-                fetch(cells + _offset(sink_rows, row) + min(width, CACHE_LINE // cells.dtype.itemsize) - 1, width, 1)
+        sink_ahead.end = minimum(first + count + TILE_ROWS, left.row_count)
         for is_whole in either((count == TILE_ROWS) & (right.columns == width)):
+            sink_ahead.catch_up(first + count if is_whole else sink_ahead.end)
             if is_whole:
-                tile = _sum_tile(left, first, TILE_ROWS, right, TILE_VECTORS, ahead)
+                tile = _sum_tile(left, first, TILE_ROWS, right, TILE_VECTORS, sink_ahead)
                 _write_whole_tile(tile, sink, [_offset(sink_rows, first + r) for r in range(TILE_ROWS)], first, plain)
                 continue
             for rows, vectors in _tile_shapes(count, right):
