@@ -38,16 +38,23 @@ def _named(planner: Callable[..., Any], arrays: Sequence[Any]) -> Iterator[tuple
         yield name, array, "None" in str(planner.__annotations__.get(name, ""))
 
 
-def call(planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any], out: Any = None) -> Any:
+def call(
+    planner: Callable[..., Any],
+    arrays: Sequence[Any],
+    options: dict[str, Any],
+    out: Any = None,
+    settle: Callable[[Sequence[Any]], Sequence[Any]] = tuple,
+) -> Any:
     """Give the result of `planner(program, *tensors, **options)` for these arrays.
 
     The program is built at the first call with these shapes, dtypes and options, and found again after that. If some
     array is a tensor of a program that is being built, the planner adds its steps to that one instead.
+    `settle` gets the first look at `arrays` unless all are NumPy's, so the usual call does not pay for it.
     """
     executable = _recent.get((planner, _fingerprint(arrays, options)))
     if executable is None:
         if not all(array is None or type(array) is np.ndarray for array in arrays):
-            return _call_on_any_arrays(planner, arrays, options, out)
+            return _call_on_any_arrays(planner, settle(arrays), options, out)
         executable = _find(planner, arrays, options)
     result = executable.attempt(arrays, out)
     return executable.run_with_care([x for x in arrays if x is not None], out) if result is None else result

@@ -88,14 +88,14 @@ def eltwise(arrays: Any, mode: Any, *, out: np.ndarray | None = None) -> np.ndar
 
     Shapes broadcast and dtypes combine as in NumPy.
     """
-    return call(_plan_eltwise, settle_scalars(read_arrays(arrays)), {"mode": mode}, out)
+    return call(_plan_eltwise, read_arrays(arrays), {"mode": mode}, out, settle_scalars)
 
 
 def add(a: Any, b: Any, *, out: np.ndarray | None = None) -> np.ndarray:
     """a + b, with NumPy's broadcasting and dtypes."""
-    return call(_plan_pair, settle_scalars((a, b)), {"operation": "add"}, out)
+    return call(_plan_pair, (a, b), {"operation": "add"}, out, settle_scalars)
 
 
 def multiply(a: Any, b: Any, *, out: np.ndarray | None = None) -> np.ndarray:
     """a · b, with NumPy's broadcasting and dtypes."""
-    return call(_plan_pair, settle_scalars((a, b)), {"operation": "multiply"}, out)
+    return call(_plan_pair, (a, b), {"operation": "multiply"}, out, settle_scalars)

@@ -42,12 +42,12 @@ def _plan_slice(program: Program, x: Tensor, *, slices: Sequence[slice]) -> Tens
 
 def subtract(a: Any, b: Any, *, out: np.ndarray | None = None) -> np.ndarray:
     """a - b, with NumPy's broadcasting and dtypes."""
-    return call(_plan_formula, settle_scalars((a, b)), {"operation": "subtract", "formula": _difference}, out)
+    return call(_plan_formula, (a, b), {"operation": "subtract", "formula": _difference}, out, settle_scalars)
 
 
 def divide(a: Any, b: Any, *, out: np.ndarray | None = None) -> np.ndarray:
     """a / b. Integers keep their dtype: the quotient is rounded toward zero, and is 0 where b is."""
-    return call(_plan_formula, settle_scalars((a, b)), {"operation": "divide", "formula": _quotient}, out)
+    return call(_plan_formula, (a, b), {"operation": "divide", "formula": _quotient}, out, settle_scalars)
 
 
 def strided_slice(x: Any, slices: Sequence[slice], *, out: np.ndarray | None = None) -> np.ndarray:
