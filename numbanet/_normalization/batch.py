@@ -17,7 +17,7 @@ from .._core.tensors import Tensor
 from .._core.windows import ceil_div
 from .._runtime.jit import In, Out, Written, kernel
 from .._runtime.threads import CORES
-from .._simd import TARGET, convert, fma, lanes, loop, minimum, sqrt, traced, where
+from .._simd import TARGET, convert, fma, lanes, loop, minimum, result_of, sqrt, traced, where
 from .sweeps import (
     PartialSums,
     Sweep,
@@ -116,6 +116,7 @@ def _normalise_group(
         sum_pieces(*pieces, arrays[0], dy, partial.centres, partial.sums, sweep)
     for channel in loop(first, end):
         spread(tables, sweep, channel, passes.numbers(channel, (partial, *passes.inputs), statistics, sweep))
+    y = result_of(y, sweep.skips_cache)
     for row in loop(0, sweep.size // sweep.run, sweep.channels):
         map_span((row + first) * sweep.run, (row + end) * sweep.run, arrays, y, tables, sweep, passes.formula)
 

@@ -89,9 +89,8 @@ def spread(tables: Pointer, sweep: Sweep, channel: Any, numbers: tuple[Any, ...]
             tables[table * sweep.period + slot] = number
 
 
-@traced
 def map_span(start: Any, end: Any, arrays: Any, y: Pointer, tables: Pointer, sweep: Sweep, formula: Any) -> None:
-    y, count = elementwise_result(y, sweep.skips_cache), formula.__code__.co_argcount - len(arrays)
+    count = formula.__code__.co_argcount - len(arrays)
     columns = [tables + table * sweep.period for table in range(count)]
     for row in loop(start // sweep.run, (end - 1) // sweep.run + 1):
         first = maximum(start, row * sweep.run)
@@ -107,10 +106,16 @@ def map_span(start: Any, end: Any, arrays: Any, y: Pointer, tables: Pointer, swe
             store(y + first + i, formula(*values, *numbers), None if live is None else end - first - i)
 
 
+@traced
+def _map_chunk(task: Any, arrays: tuple[Pointer, ...], y: Pointer, tables: Pointer, sweep: Sweep, formula: Any) -> None:
+    start, y = task * CHUNK, elementwise_result(y, sweep.skips_cache)
+    map_span(start, minimum(start + CHUNK, sweep.size), arrays, y, tables, sweep, formula)
+
+
 @kernel
 def map_channels(task: int, arrays: Any, y: Out, tables: In, sweep: Sweep, formula: Any) -> None:
     """y = formula(an element of each array, then its channel's number in each table)."""
-    map_span(task * CHUNK, min((task + 1) * CHUNK, sweep.size), arrays, y, tables, sweep, formula)
+    _map_chunk(task, arrays, y, tables, sweep, formula)
 
 
 class _Sums:
@@ -125,7 +130,7 @@ class _Sums:
         distance = convert(load(self._x + offset, live, self._centres, width), float) - convert(self._centres, float)
         a = distance if self._dy is None else convert(load(self._dy + offset, live, 0, width), float)
         for array in [self._x] if self._dy is None else [self._x, self._dy]:
-            fetch(array + (offset + ahead), width)
+            fetch(array + (offset + ahead), width, 1)
         plain.value, weighted.value = plain.value + a, fma(a, distance, weighted.value)
 
 
@@ -137,7 +142,7 @@ def sum_pieces(first: Any, end: Any, x: Pointer, dy: Any, centres: Pointer, sums
         channel = row % sweep.channels
         running = _Sums(x, dy, filled(centres[channel], x, width), [filled(0, sums, width)] * 2)
         for i, live in spans(minimum(sweep.run - piece * CHUNK, CHUNK), width):
-            running.add(row * sweep.run + piece * CHUNK + i, live, _RUN_AHEAD)
+            running.add(row * sweep.run + piece * CHUNK + i, live, _RUN_AHEAD // 2)
         for which, total in enumerate(running.totals):
             sums[((row // sweep.channels * pieces + piece) * 2 + which) * sweep.period + channel] = sum_lanes(
                 total.value
