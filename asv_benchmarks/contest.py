@@ -67,10 +67,11 @@ class Arena(AbstractContextManager):
                 entry.fail(reason)
         for number in range(self.rounds):
             first = number % len(entries)  # so that nobody always follows the same library
+            is_second_chance = number == self.rounds // 2 > 1  # for a way whose first burst met a stall
             for entry in entries[first:] + entries[:first]:
                 fastest = min(other.best for other in entries if other.side == entry.side)
                 try:
-                    self._time(entry, HOPELESS[min(number, 2)] * fastest)
+                    self._time(entry, math.inf if is_second_chance else HOPELESS[min(number, 2)] * fastest)
                 except WorkerError as reason:
                     entry.fail(reason)
         for library in {entry.library for entry in entries}:
