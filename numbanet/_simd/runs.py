@@ -11,7 +11,7 @@ from .arithmetic import lanes, minimum
 from .control import either, loop, settled
 from .memory import address_of, fetch, leading_lanes, load, result_of, store
 from .shuffles import shuffle
-from .target import FETCHES_SOURCES, FOLLOWS_STREAMS, LOADS_IN_HALVES
+from .target import FETCHES_SOURCES, FETCHES_SOURCES_ALONE, FOLLOWS_STREAMS, LOADS_IN_HALVES
 from .values import INT64, Pointer, Vector, as_value
 
 REGISTERS_AT_ONCE = 4  # so that the chains of instructions of a long formula overlap
@@ -81,7 +81,7 @@ def fetch_ahead(pointer: Pointer, width: int, streams: int = 1, is_steady: bool 
 
 def elementwise_result(pointer: Pointer, skips_cache: Any) -> Pointer:
     """`result_of` for a pass that calls `fetch_source` on what it reads."""
-    return result_of(pointer, skips_cache, fetches=not FETCHES_SOURCES)
+    return result_of(pointer, skips_cache, fetches=not FETCHES_SOURCES_ALONE)
 
 
 def fetch_source(pointer: Pointer, width: int) -> None:
