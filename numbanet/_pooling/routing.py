@@ -18,7 +18,6 @@ from .._simd import (
     Variable,
     address_of,
     either,
-    fetch,
     fold_lanes,
     lanes,
     load,
@@ -39,7 +38,7 @@ from .forward import position_dtype
 from .geometry import Pooling
 
 _UNROLL, _BATCH_CELLS = 8, 4096
-_CLEARED_AT_ONCE, _FETCH_AHEAD = 4 * _UNROLL, 2048  # cells; that keeps up with a stride of 2 in two axes
+_CLEARED_AT_ONCE = 4 * _UNROLL  # cells; that keeps up with a stride of 2 in two axes
 
 
 class Batches(NamedTuple):
@@ -121,7 +120,7 @@ class _Clearing:
             self._done.value += _CLEARED_AT_ONCE
 
     def prefetch(self) -> None:
-        fetch(self._dx + _FETCH_AHEAD + self._done.value, _CLEARED_AT_ONCE)
+        fetch_ahead(self._dx + self._done.value, _CLEARED_AT_ONCE, streams=2)
 
 
 def _add_each(count: Any, dx: Pointer, indices: Pointer, dy: Pointer, clearing: _Clearing, r: Routes) -> None:
@@ -141,7 +140,6 @@ def _add_each(count: Any, dx: Pointer, indices: Pointer, dy: Pointer, clearing: 
             add(first, _UNROLL)
             if prefetches:
                 fetch_ahead(indices + first, _UNROLL)
-                fetch_ahead(dy + first, _UNROLL)
                 clearing.prefetch()
             clearing.advance()
     for output in loop(whole, count):
