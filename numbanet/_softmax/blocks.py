@@ -215,7 +215,7 @@ class Rows(Block):
             if half:
                 self._map_halves(half, result, summand, term)
             else:
-                self._map_long_lines(result_of(result, self.lines.skips_cache), summand, term)
+                self._map_long_lines(result_of(result, self.lines.skips_cache, in_registers=True), summand, term)
 
     def _map_halves(self, half: int, result: Pointer, summand: Term, term: Callable[..., Vector]) -> None:
         """Lines that two wide vectors cover stay in registers from their sum to their result."""
