@@ -159,6 +159,7 @@ class Rows(Block):
     def __init__(self, number: Any, lines: Lines, like: Pointer) -> None:
         super().__init__(number, lines, like)
         self.start, self.line_stride, self.element_stride = self.first_line * lines.length, lines.length, 1
+        self._line_bytes = lines.length * self.dtype.itemsize
 
     def _element(self, line: Any, position: Any, width: int) -> Element:
         return Element(Place(self.index(line, position), width), lambda statistic: statistic[line])
@@ -214,8 +215,9 @@ class Rows(Block):
         for half in cases(chosen, [*halves, 0]):
             if half:
                 self._map_halves(half, result, summand, term)
-            else:
-                self._map_long_lines(result_of(result, self.lines.skips_cache, in_registers=True), summand, term)
+                continue
+            for is_long in either(self.lines.skips_cache | (self._line_bytes >= _STEADY_LINE_BYTES)):
+                (self._map_long_lines if is_long else self._map_short_lines)(result, summand, term)
 
     def _map_halves(self, half: int, result: Pointer, summand: Term, term: Callable[..., Vector]) -> None:
         """Lines that two wide vectors cover stay in registers from their sum to their result."""
@@ -228,9 +230,14 @@ class Rows(Block):
             for at, value in [(at, term(at, total)) for at in (first, last)]:
                 at.store(result, value)
 
+    def _map_short_lines(self, result: Pointer, summand: Term, term: Callable[..., Vector]) -> None:
+        for line in loop(self.count):
+            self._map_line(line, result, functools.partial(term, total=self._sum_line(line, summand)))
+
     def _map_long_lines(self, result: Pointer, summand: Term, term: Callable[..., Vector]) -> None:
-        line_bytes, from_memory = self.length * self.dtype.itemsize, self.lines.skips_cache
-        needs_fetching = (line_bytes <= _L1_LINE_BYTES) & ((line_bytes >= _STEADY_LINE_BYTES) | from_memory)
+        """With prefetches, which short lines need too if they come from memory."""
+        from_memory = self.lines.skips_cache
+        result = result_of(result, from_memory, in_registers=True)
         ahead = maximum(self.length, where(from_memory, NEAR_BYTES // self.dtype.itemsize, 0))
 
         def fetching_term(at: Element, total: Any) -> Vector:
@@ -240,7 +247,7 @@ class Rows(Block):
 
         for line in loop(self.count):
             total = self._sum_line(line, summand)
-            for fetches in either(needs_fetching):
+            for fetches in either(self._line_bytes <= _L1_LINE_BYTES):
                 self._map_line(line, result, functools.partial(fetching_term if fetches else term, total=total))
 
     def maximum(self, term: Term) -> Pointer:
