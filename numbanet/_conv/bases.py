@@ -3,7 +3,7 @@
 A transform is a named tuple whose `apply` is a routine, vectorised across `width` channels:
 
     analysis:   apply(transform, tile, cell_steps(steps, analyser.tile), width, spectrum)
-    synthesis:  apply(transform, spectrum, width, sink, steps, extent) -> whether any result is NaN or infinite
+    synthesis:  apply(transform, spectrum, width, sink, steps, extent)
 
 A complex spectrum has its real and imaginary parts in separate rows, so its products are real matrix products too.
 That of x has a third part: (re, im) and (im, -re) are then the two rows of multiplying by a conjugate.
@@ -47,6 +47,7 @@ class Basis(NamedTuple):
     points: int
     parts: int  # 1 if real, 2 if complex
     cycles: float  # of transforming one tile, a vector wide
+    gain: float  # how much it amplifies roundings: see `noise`
     transforms: Callable[[], Transforms]
 
     @property

@@ -86,18 +86,11 @@ def choose(wanted: Enum | str, family: type[Enum], geometry: Geometry, problem: 
         return wanted
 
     recipes = {algorithm: recipe_of(algorithm, problem) for algorithm in able if algorithm.name not in _TRANSFORMING}
-    direct = min(recipes, key=lambda algorithm: recipes[algorithm].cycles)
-    if wanted == "auto" and geometry.w.taps > 1 and recipes[direct].cycles > _WORTH_TRANSFORMING:
-        watched = replace(problem, flag=problem.program.new_flag())
-        budget = min(_AUTO_WORKSPACE_BYTES, memory_limit() // 4)
-        offers = {algorithm: recipe_of(algorithm, watched) for algorithm in able if algorithm not in recipes}
+    direct = min(recipe.cycles for recipe in recipes.values())
+    if wanted == "auto" and geometry.w.taps > 1 and direct > _WORTH_TRANSFORMING:
+        guarded, budget = replace(problem, is_guarded=True), min(_AUTO_WORKSPACE_BYTES, memory_limit() // 4)
+        offers = {algorithm: recipe_of(algorithm, guarded) for algorithm in able if algorithm not in recipes}
         recipes |= {algorithm: recipe for algorithm, recipe in offers.items() if recipe.workspace_bytes <= budget}
-        best = min(recipes, key=lambda algorithm: recipes[algorithm].cycles)
-        if best is not direct:
-            recipes[best].emit()
-            # A transform spreads NaN and infinity over its tile, so a result that holds any is summed again, directly.
-            with problem.program.only_if(watched.flag):
-                recipes[direct].emit()
-            return best
-    recipes[direct].emit()
-    return direct
+    best = min(recipes, key=lambda algorithm: recipes[algorithm].cycles)
+    recipes[best].emit()
+    return best

@@ -37,6 +37,7 @@ from .._simd import (
     where,
 )
 from .choice import cheapest, offer
+from .marks import Marks, Redo, is_marked, new_marks, or_everything
 from .packing import pack_filters
 from .problems import Correlation, Filters, Strides
 from .staging import (
@@ -53,9 +54,10 @@ from .staging import (
     volume,
 )
 from .stencil import as_stencil
-from .windows import Boxes, Window, WindowPlan, box_choices
+from .windows import Boxes, Window, WindowPlan, box_choices, compact_boxes
 
 _LONGEST_CHAIN = 7  # with eight sums and an input, that fills sixteen registers
+_STRETCH = 128  # chains
 _WINDOW_BYTES = 24 << 10
 
 
@@ -64,6 +66,7 @@ class Tile(NamedTuple):
 
     outputs: int
     lanes_are_channels: bool
+    is_long: bool  # its sums then go in stretches, since the error of one float grows with its number of terms
 
 
 class Chains(NamedTuple):
@@ -86,8 +89,8 @@ class Sliding(NamedTuple):
 
 
 def _sum_chains(inputs: Pointer, w: Filters, sliding: Sliding, tile: Tile) -> list[Any]:
-    chains, sums = sliding.chains, [Variable(splat(0, inputs)) for _ in range(tile.outputs)]
-    read_weight = load if tile.lanes_are_channels else broadcast
+    chains, (sums, totals) = sliding.chains, ([Variable(splat(0, inputs)) for _ in range(tile.outputs)] for _ in "st")
+    read_weight, stretch = load if tile.lanes_are_channels else broadcast, Variable(0)
     for channel in [0] if tile.lanes_are_channels else loop(sliding.channels):
         for index in loop(chains.total):
             chain = chains.table + 4 * index
@@ -102,7 +105,13 @@ def _sum_chains(inputs: Pointer, w: Filters, sliding: Sliding, tile: Tile) -> li
                     source += chains.step
                     for tap in range(max(position - tile.outputs + 1, 0), min(position + 1, length)):
                         sums[position - tap].value = fma(x, weights[tap], sums[position - tap].value)
-    return [total.value for total in sums]
+            if tile.is_long:
+                stretch.value += 1
+                with when(stretch.value == _STRETCH):
+                    stretch.value = 0
+                    for part, total in zip(sums, totals):
+                        total.value, part.value = total.value + part.value, 0
+    return [part.value + total.value if tile.is_long else part.value for part, total in zip(sums, totals)]
 
 
 def _slide(inputs: Pointer, w: Filters, sliding: Sliding, tile: Tile, shape: Any, sink: Sink, sink_step: Any) -> None:
@@ -146,7 +155,11 @@ def _slide_box(window: Pointer, w: Filters, sliding: Sliding, static: Any, size:
 
 
 @kernel
-def direct(task: int, x: In, w: Filters, output: Written[Output], sliding: Sliding, tile: Any, window: Out) -> None:
+def direct(
+    task: int, x: In, w: Filters, output: Written[Output], sliding: Sliding, tile: Any, window: Out, marks: Marks
+) -> None:
+    if not is_marked(marks, task):
+        return
     index, block = split_task(task, parts(sliding.groups, sliding.block))
     box, (group, groups) = box_at(sliding.boxes, index), block_at(block, sliding.block, sliding.groups)
     source = x + group * sliding.channels * sliding.window.source_channel_step
@@ -183,14 +196,15 @@ def _chain_table(problem: Correlation, window: WindowPlan, axis: int, step: int,
     return Chains(problem.program.constant(table), len(table), step)
 
 
-def _recipe(problem: Correlation, kernel: Any, by_channel: bool) -> Recipe:
+def _recipe(
+    problem: Correlation, kernel: Any, by_channel: bool, only: Boxes | None = None, marks: Marks | None = None
+) -> Recipe:
+    """With `only` and `marks`, a task is one of those boxes and one group."""
     dtype, width, outputs = problem.dtype, problem.lanes, problem.outputs
-    folds = (
-        not by_channel
-        and outputs[2] * round_up(outputs[3], 8 * width) < round_up(outputs[2], 7) * round_up(outputs[3], width) * 0.7
-    )
+    is_flat = outputs[2] * round_up(outputs[3], 8 * width) < round_up(outputs[2], 7) * round_up(outputs[3], width) * 0.7
+    folds = only.size[2] == 1 if only else is_flat and not by_channel
     axis = 3 if by_channel or folds else 2
-    length = 8 if folds else min(8, 7, key=lambda length: round_up(outputs[axis], length))
+    length = 8 if folds or only else min(8, 7, key=lambda length: round_up(outputs[axis], length))
     multiples = (
         (1, 1, 1, length * (width if folds else 1)) if axis == 3 else (1, 1, length, width if outputs[3] > 256 else 1)
     )
@@ -225,7 +239,7 @@ def _recipe(problem: Correlation, kernel: Any, by_channel: bool) -> Recipe:
         cycles += uses_canvas * 2 * copy_cycles(groups * problem.filters, boxes.pixels, dtype, transposing=True)
         return boxes.total * ceil_div(problem.groups, groups), cycles
 
-    splits = [(boxes, block) for boxes in choices for block in blocks]
+    splits = [(only, 1)] if only else [(boxes, block) for boxes in choices for block in blocks]
     cycles = best_split(splits, cost, NOMINAL_CORES)[1]
 
     def emit() -> None:
@@ -243,8 +257,9 @@ def _recipe(problem: Correlation, kernel: Any, by_channel: bool) -> Recipe:
             w,
             output,
             sliding,
-            Static((length, by_channel)),
+            Static((length, by_channel, problem.channels * problem.taps > _STRETCH * _LONGEST_CHAIN)),
             window.scratch(problem, block * problem.channels, length if folds else 1),
+            or_everything(marks, problem.program),
         )
         problem.program.step(kernel, cost((boxes, block))[0], *arguments, cycles=cycles)
 
@@ -255,6 +270,12 @@ def sliding_window(problem: Correlation, kernel: Any) -> Recipe:
     problem = problem.flattened()
     ways = (False, True) if problem.is_depthwise and problem.groups > 1 else (False,)
     return cheapest(*[_recipe(problem, kernel, by_channel) for by_channel in ways], *as_stencil(problem))
+
+
+def redo_by_sliding(problem: Correlation) -> Redo:
+    boxes = compact_boxes(problem.outputs, 8, 8 * problem.lanes)
+    marks = new_marks(problem.program, boxes.total * problem.groups)
+    return Redo(boxes, marks, _recipe(problem, direct, False, boxes, marks))
 
 
 offer(FwdConvAlg.DIRECT, direct, sliding_window)

@@ -18,6 +18,7 @@ from .._simd import Pointer, Variable, cases, fma, lanes, load, loop, minimum, s
 from .choice import cheapest, offer
 from .filter_shares import Shares, share_at, shared_recipe, whole_shares, write_share
 from .filter_stencil import gradient_as_stencil
+from .marks import Marks, is_marked, or_everything
 from .problems import FilterGradient, Four
 from .products import gradient_as_product, stored_patches
 from .staging import box_at, dot, grid, output_steps, stage
@@ -77,6 +78,7 @@ def filter_dots(
     x_window: Out,
     dy_window: Out,
     sums: Out,
+    marks: Marks,
 ) -> None:
     share = share_at(shares, task)
     filter = share.group * shares.filters + share.filter
@@ -84,6 +86,8 @@ def filter_dots(
     channel, channels = (
         (filter, share.filters) if by_channel.value else (share.group * shares.channels + share.channel, share.channels)
     )
+    if not is_marked(marks, channel):
+        return
     zero_matrix(1, share.channels * dots.taps * dots.pitch, sums, 0)
     for index in range(share.first_box, share.stop_box):
         box = box_at(shares.boxes, index)
@@ -93,7 +97,9 @@ def filter_dots(
     write_share(sums, dots.pitch, share, sink, shares.w)
 
 
-def _recipe(problem: FilterGradient, kernel: Any, in_runs: bool, by_channel: bool) -> Recipe:
+def _recipe(
+    problem: FilterGradient, kernel: Any, in_runs: bool, by_channel: bool, marks: Marks | None = None
+) -> Recipe:
     if by_channel:
         problem = problem.groups_as_filters()
     dtype, width, taps, together = problem.dtype, problem.lanes, problem.taps, balanced(problem.taps, _MOST_TAPS)
@@ -128,12 +134,13 @@ def _recipe(problem: FilterGradient, kernel: Any, in_runs: bool, by_channel: boo
             x.window, dy.window, taps, program.constant(x.tap_offsets, np.int64), together, round_up(filters, width)
         )
         sums = program.scratch(shares.channel_block * taps * dots.pitch, dtype)
-        return dots, Static(by_channel), x.scratch(problem, channels), dy.scratch(problem, filters), sums
+        windows = x.scratch(problem, channels), dy.scratch(problem, filters)
+        return dots, Static(by_channel), *windows, sums, or_everything(marks, program)
 
     choices = [
         whole_shares(problem, boxes, channels, filters)
         for boxes in box_choices(problem.outputs, 1024 if by_channel else 8192, least=48 if by_channel else 512)
-        for channels in halvings(min(problem.channels, 4), 1)
+        for channels in halvings(min(problem.channels, 1 if marks else 4), 1)
         for filters in (
             halvings(min(problem.filters, 256), 2 * width) if by_channel else halvings(min(problem.filters, 8), 1)
         )
@@ -145,6 +152,10 @@ def dot_products(problem: FilterGradient, kernel: Any, *, in_runs: bool = False)
     ways = (False, True) if problem.is_depthwise and problem.groups > 1 else (False,)
     recipes = [_recipe(problem.flattened(), kernel, in_runs, by_channel) for by_channel in ways]
     return cheapest(*recipes, *gradient_as_stencil(problem, in_runs=in_runs))
+
+
+def redo_by_dots(problem: FilterGradient, marks: Marks) -> Recipe:
+    return _recipe(problem.flattened(), filter_dots, False, False, marks)
 
 
 def _own_sums(problem: FilterGradient, kernel: Any) -> Recipe:

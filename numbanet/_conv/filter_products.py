@@ -15,8 +15,9 @@ from .._matmul.tile import TILE_DEPTH, Left, Right, multiply, panel_width
 from .._runtime.jit import In, Out, Written, inline, kernel
 from .._simd import Pointer
 from .choice import cheapest, offer
-from .filter_dots import dot_products, filter_dots
+from .filter_dots import dot_products, filter_dots, redo_by_dots
 from .filter_shares import Share, Shares, share_at, shared_recipe, whole_shares, write_share
+from .marks import Marks, is_marked, or_everything
 from .problems import FilterGradient, Four
 from .products import gradient_as_partial_products, gradient_as_product, own_patches
 from .staging import Box, box_at, dot, list_offsets, output_steps, stage, volume
@@ -56,9 +57,12 @@ def filter_product_with_table(
     sums: Out,
     rows: In,
     lines: Out,
+    marks: Marks,
 ) -> None:
     # Only the outermost axis along which boxes are cut can be short, so a box's pixels are its window's first ones.
     share, steps = share_at(shares, task), output_steps(operands.x_window)
+    if not is_marked(marks, share.group * shares.channels + share.channel):
+        return
     for index in range(share.first_box, share.stop_box):
         size = _stage_operands(x, dy, shares, share, index, operands).size
         if shares.w.taps == 1:  # the window has no margins, so its lines follow each other
@@ -100,7 +104,9 @@ def filter_product(
     write_share(sums, share.filters, share, sink, shares.w)
 
 
-def _products(problem: FilterGradient, kernel: Any, *, has_table: bool, in_runs: bool) -> Recipe:
+def _products(
+    problem: FilterGradient, kernel: Any, *, has_table: bool, in_runs: bool, marks: Marks | None = None
+) -> Recipe:
     problem = problem.flattened()
     program, dtype, taps = problem.program, problem.dtype, problem.taps
 
@@ -136,12 +142,12 @@ def _products(problem: FilterGradient, kernel: Any, *, has_table: bool, in_runs:
         if not has_table:
             return operands, sums, problem.kernel, x.tap_steps
         rows = program.constant(np.arange(channels)[:, None] + x.tap_offsets, np.int64)
-        return operands, sums, rows, program.scratch(shares.boxes.pixels, np.int64)
+        return operands, sums, rows, program.scratch(shares.boxes.pixels, np.int64), or_everything(marks, program)
 
     choices = [
         whole_shares(problem, boxes, channels, filters)
         for boxes in box_choices(problem.outputs, TILE_DEPTH // 2, least=64)
-        for channels in halvings(problem.channels, 24)
+        for channels in ([1] if marks else halvings(problem.channels, 24))
         for filters in panel_blocks(problem.filters, dtype)
         if channels <= _MOST_BLOCK + 24 and filters <= _MOST_BLOCK
     ]
@@ -161,6 +167,12 @@ def _partial_sums(problem: FilterGradient, kernel: Any) -> Recipe:
 def _partial_sums_with_table(problem: FilterGradient, kernel: Any) -> Recipe:
     products = _products(problem, kernel, has_table=True, in_runs=True)
     return cheapest(products, dot_products(problem, filter_dots, in_runs=True))
+
+
+def redo_channels(problem: FilterGradient, marks: Marks) -> Recipe:
+    """Sum the gradients of the marked input channels, each in tasks of its own."""
+    products = _products(problem, filter_product_with_table, has_table=True, in_runs=False, marks=marks)
+    return min(products, redo_by_dots(problem, marks), key=lambda recipe: recipe.cycles)
 
 
 offer(BwdFilterConvAlg.IMPLICIT_GEMM, filter_product, _whole_sums)

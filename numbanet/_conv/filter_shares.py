@@ -135,17 +135,7 @@ def shared_recipe(
     def emit() -> None:
         partials = program.tensor((shares.runs, dw.size), dw.dtype) if shares.runs > 1 else None
         sink = problem.sink if partials is None else plain_sink(partials)
-        program.step(
-            kernel,
-            shares.tasks,
-            problem.x,
-            problem.dy,
-            sink,
-            shares,
-            *arguments(shares),
-            cycles=cycles,
-            flag=problem.flag,
-        )
+        program.step(kernel, shares.tasks, problem.x, problem.dy, sink, shares, *arguments(shares), cycles=cycles)
         if partials is not None:
             emit_partials_sum(partials, problem.sink)
 

@@ -14,15 +14,10 @@ from .._runtime.jit import routine
 from .._simd import (
     TARGET,
     Pointer,
-    Variable,
-    any_lane,
     either,
-    fma,
-    isnan,
     lanes,
     load,
     loop,
-    splat,
     store,
     traced,
     when,
@@ -34,6 +29,8 @@ from .fft import Fft, Line, dense_line, fast_length, new_fft, root_table, swappe
 from .problems import Four, Problem
 from .spectral_offers import offer_bases
 from .staging import dot, grid
+
+_GAIN = 12.0  # it grows only as the root of the logarithm of the length
 
 
 class Transform(NamedTuple):
@@ -109,9 +106,9 @@ def _analyse(transform: Transform, tile: Pointer, steps: Four, width: int, spect
 
 
 @traced
-def _synthesise(transform: Transform, spectrum: Spectrum, width: int, sink: Sink, steps: Four, extent: Four) -> Any:
+def _synthesise(transform: Transform, spectrum: Spectrum, width: int, sink: Sink, steps: Four, extent: Four) -> None:
     (depth, height, half), size, row = transform.axes, lanes(sink.data), dense_line(transform.row)
-    scale, poison = 1.0 / (depth.length * height.length * 2 * half.length), Variable(splat(0, sink.data))
+    scale = 1.0 / (depth.length * height.length * 2 * half.length)
     for lane in loop(0, width, size):
         source = Line(spectrum.data + lane, spectrum.point_step, spectrum.part_step)
         for point in loop(_points(transform)):
@@ -124,9 +121,7 @@ def _synthesise(transform: Transform, spectrum: Spectrum, width: int, sink: Sink
             for put in writers(sink):
                 for cell in loop(extent[3]):
                     value = load(row.data + cell * size) * scale
-                    poison.value = fma(value, 0, poison.value)
                     put(lane + dot((d, h, cell), steps[1:]), value, bias, width - lane)
-    return any_lane(isnan(poison.value))
 
 
 @routine
@@ -135,8 +130,8 @@ def analyse(transform: Transform, tile: Pointer, steps: Four, width: int, spectr
 
 
 @routine
-def synthesise(transform: Transform, spectrum: Spectrum, width: int, sink: Sink, steps: Four, extent: Four) -> bool:
-    return _synthesise(transform, spectrum, width, sink, steps, extent)
+def synthesise(transform: Transform, spectrum: Spectrum, width: int, sink: Sink, steps: Four, extent: Four) -> None:
+    _synthesise(transform, spectrum, width, sink, steps, extent)
 
 
 def _transforms(problem: Problem, lengths: Four, tile: Four, points: int) -> Transforms:
@@ -165,9 +160,8 @@ def _basis(problem: Problem, wanted: Four) -> Basis:
     points = lengths[1] * lengths[2] * (lengths[3] // 2 + 1)
     beyond_cache = 2 * points * TARGET.vector_bytes > TARGET.cache_bytes
     cycles = 300 + points * (18 + 2.2 * math.log2(points) + 25 * beyond_cache)
-    return Basis(
-        Tile(tile, (1, 1, 1, 1)), points, 2, cycles, functools.partial(_transforms, problem, lengths, tile, points)
-    )
+    transforms = functools.partial(_transforms, problem, lengths, tile, points)
+    return Basis(Tile(tile, (1, 1, 1, 1)), points, 2, cycles, _GAIN, transforms)
 
 
 def _whole(problem: Problem) -> Iterator[Basis]:

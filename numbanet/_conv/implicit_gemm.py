@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core.enums import BwdDataConvAlg, FwdConvAlg
+from .._core.tensors import Tensor
 from .._core.windows import Axis, ceil_div, round_up
 from .._matmul.costs import (
     NOMINAL_CORES,
@@ -26,12 +28,13 @@ from .._runtime.jit import In, Out, Written, inline, kernel
 from .._runtime.threads import CORES
 from .._simd import TARGET, Pointer
 from .choice import cheapest, offer
+from .marks import Marks, Redo, is_marked, new_marks, or_everything
 from .packing import pack_panels, packing_cycles
 from .phases import by_phases
 from .problems import Correlation, Four, Strides
 from .products import as_product, own_patches
 from .staging import Box, Output, box_at, close_box, dense_steps, dot, list_offsets, open_box, output_for, stage, volume
-from .windows import Boxes, Window, WindowPlan, box_choices
+from .windows import Boxes, Window, WindowPlan, box_choices, compact_boxes
 
 _MOST_PIXELS = 1024
 
@@ -85,8 +88,18 @@ class Runs(NamedTuple):
 
 @kernel
 def implicit_precomp_gemm(
-    task: int, x: In, panels: In, output: Written[Output], blocking: Blocking, window: Out, runs: Runs, rows: Out
+    task: int,
+    x: In,
+    panels: In,
+    output: Written[Output],
+    blocking: Blocking,
+    window: Out,
+    runs: Runs,
+    rows: Out,
+    marks: Marks,
 ) -> None:
+    if not is_marked(marks, task // parts(blocking.filters, blocking.block)):
+        return
     box, filter, inputs, weights = begin_task(task, x, panels, blocking, window)
     pixels = volume(box.size)
     list_offsets(box.size, blocking.pixel_steps, rows)
@@ -132,18 +145,18 @@ def product_recipe(
     extras: Callable[[Boxes, Four], tuple[Any, ...]],
     slowdown: float,
     patches: int = 0,
+    only: Boxes | None = None,
 ) -> Recipe:
     """Plan a kernel that starts with `begin_task`. `extras` makes its own arguments, from the steps between taps.
 
-    `patches` is the number of elements that the kernel copies for each pixel.
+    `patches` is the number of elements that the kernel copies for each pixel. `only` leaves no choice of boxes.
     """
     dtype, channels, in_place = problem.dtype, problem.channels, _reads_in_place(problem)
     depth, transposes = problem.taps * channels, problem.y_strides.channel != 1
     weight_bytes = depth * round_up(problem.filters, problem.lanes) * dtype.itemsize
     most = min(_MOST_PIXELS, max(8 * TARGET.cache_bytes // ((channels + patches) * dtype.itemsize), TILE_ROWS))
-    windows = {
-        boxes: WindowPlan.of_x(problem, boxes.size, channels) for boxes in box_choices(problem.outputs, most, least=12)
-    }
+    choices = [only] if only else box_choices(problem.outputs, most, least=12)
+    windows = {boxes: WindowPlan.of_x(problem, boxes.size, channels) for boxes in choices}
     staging = {boxes: 0 if in_place else window.cycles(channels) for boxes, window in windows.items()}
     # Each run of the depth restarts the tile's loop.
     slowdown *= 1 + 1.5 / (channels * (problem.kernel[3] if problem.axes[3].dilation == 1 else 1))
@@ -193,11 +206,20 @@ def runs_of(problem: Correlation, tap_steps: Four) -> Runs:
     return Runs(problem.program.constant(offsets, np.int64), len(offsets), length)
 
 
-def with_table(problem: Correlation, kernel: Any) -> Recipe:
-    def extras(boxes: Boxes, tap_steps: Four) -> tuple[Any, ...]:
-        return runs_of(problem, tap_steps), problem.program.scratch(2 * boxes.pixels, np.int64)
+def _tables(problem: Correlation, marks: Marks | None, boxes: Boxes, tap_steps: Four) -> tuple[Runs, Tensor, Marks]:
+    rows = problem.program.scratch(2 * boxes.pixels, np.int64)
+    return runs_of(problem, tap_steps), rows, or_everything(marks, problem.program)
 
-    return product_recipe(problem.flattened(), kernel, extras, 1)
+
+def with_table(problem: Correlation, kernel: Any) -> Recipe:
+    return product_recipe(problem.flattened(), kernel, partial(_tables, problem, None), 1)
+
+
+def redo_by_products(problem: Correlation) -> Redo:
+    boxes = compact_boxes(problem.outputs, 4, 2 * TILE_ROWS)
+    marks = new_marks(problem.program, boxes.total * problem.groups)
+    recipe = product_recipe(problem, implicit_precomp_gemm, partial(_tables, problem, marks), 1, only=boxes)
+    return Redo(boxes, marks, recipe)
 
 
 def without_table(problem: Correlation, kernel: Any) -> Recipe:

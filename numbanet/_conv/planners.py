@@ -173,9 +173,9 @@ def plan_backward_filter(
     geometry, problem = read_geometry(("x", "w_shape"), x.shape, w_shape, **options), None
     _require_dy(dy, geometry)
     wanted = read_algorithm(algorithm, BwdFilterConvAlg, not is_float(x.dtype))
-    x, dtype = as_float("x", x)
+    x, _ = as_float("x", x)  # the gradient of half-precision data stays in float32, like the weights that it updates
     dy, dw = cast(dy, x.dtype, "dy"), program.tensor(w_shape, x.dtype)
-    sink = new_sink(dw, dtype, scale, out_scale)
+    sink = new_sink(dw, dw.dtype, scale, out_scale)
     if x.size and dy.size:
         views = (
             x,
@@ -189,14 +189,14 @@ def plan_backward_filter(
     elif dw.size:
         emit_empty_sums(sink, Strides((0, 0, 0, 1), 0), (1, 1, 1, dw.size), 1)
     program.describe("conv_backward_filter", choose(wanted, BwdFilterConvAlg, geometry, problem))
-    return cast(dw, dtype)
+    return dw
 
 
 def plan_backward_bias(program: Program, dy: Tensor, *, data_format: Any) -> Tensor:
     layout = read_layout("dy", dy.shape, data_format, least_rank=0)
-    dy, dtype = as_float("dy", dy)
+    dy, _ = as_float("dy", dy)
     outer, inner = (layout.batch * layout.pixels, 1) if layout.channels_last else (layout.batch, layout.pixels)
     program.describe("conv_backward_bias")
     with program.undescribed():
         total: Any = reduce(dy.reshape(outer, layout.channels, inner), "sum", (0, 2))
-    return cast(total, dtype)
+    return total

@@ -67,8 +67,8 @@ class Problem:
     filters: int
     padding_mode: Any
     sink: Sink
-    # Set by `auto`: a method that may spread NaN raises this flag when its result is not finite.
-    flag: int = 0
+    # Set by `auto`: a method that mixes an output with its neighbours must then mend those that it spoils.
+    is_guarded: bool = False
 
     @property
     def program(self) -> Program:

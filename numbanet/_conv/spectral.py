@@ -10,8 +10,8 @@ from .._matmul.costs import (
 from .._matmul.sinks import sink_at
 from .._matmul.tasks import parts
 from .._matmul.tile import TILE_ROWS, Left, Right, multiply_into, panel_width
-from .._runtime.jit import Written, inline, kernel, routine
-from .._simd import TARGET, traced
+from .._runtime.jit import Out, Written, inline, kernel, routine
+from .._simd import TARGET, Pointer, traced
 from .bases import (
     Basis,
     Spectrum,
@@ -22,6 +22,7 @@ from .bases import (
     tile_at,
     tile_counts,
 )
+from .noise import Tallies, new_tallies, tally_kernel
 from .packing import FilterBlocks, cut_filters, gathered_channels
 from .problems import Correlation, Filters, Problem, Strides
 from .staging import Box, Output, close_box, dense_steps, dot, open_box, volume
@@ -44,12 +45,20 @@ class Tiling(NamedTuple):
 
 @traced
 def _analyse_filters(
-    task: int, w: Filters, blocks: FilterBlocks, panels: Spectrum, points: int, transform: Any, taps: Any
+    task: int,
+    w: Filters,
+    blocks: FilterBlocks,
+    panels: Spectrum,
+    points: int,
+    transform: Any,
+    taps: Any,
+    tallies: Pointer,
 ) -> None:
     first_tap, steps = taps
     for panel, filters, channel, block in gathered_channels(task, w, blocks):
         target = spectrum_at(panels, channel, panel * points * panels.point_step)
         transform.apply(transform, block + first_tap, steps, filters, target)
+        tally_kernel(block, w.taps, blocks, panel, channel, tallies)
 
 
 @kernel
@@ -61,9 +70,10 @@ def analyse_filters(
     points: int,
     transform: Written[Any],
     taps: Any,
+    tallies: Out,
 ) -> None:
     """Each panel of filters has a spectrum of its own, which the products read from front to back."""
-    _analyse_filters(task, w, blocks, panels, points, transform, taps)
+    _analyse_filters(task, w, blocks, panels, points, transform, taps, tallies)
 
 
 @inline
@@ -84,17 +94,16 @@ def multiply_points(
 
 
 @routine
-def synthesise_box(transform: Any, tile: Tile, y: Spectrum, output: Output, box: Box, filter: int, filters: int) -> int:
+def synthesise_box(
+    transform: Any, tile: Tile, y: Spectrum, output: Output, box: Box, filter: int, filters: int
+) -> None:
     canvas = Strides(dense_steps(box.size, filters), 1)
-    (sink, strides), not_finite = open_box(output, box, filter, canvas), 0
+    sink, strides = open_box(output, box, filter, canvas)
     for index in range(volume(tile_counts(box.size, tile))):
         first, extent = tile_at(index, box, tile)
         place = sink_at(sink, dot(first, strides.pixel), 0)
-        not_finite |= transform.apply(
-            transform, spectrum_at(y, index, 0), filters, place, cell_steps(strides.pixel, tile), extent
-        )
+        transform.apply(transform, spectrum_at(y, index, 0), filters, place, cell_steps(strides.pixel, tile), extent)
     close_box(output, box, filter, filters, canvas)
-    return not_finite
 
 
 def tiling_of(problem: Problem, basis: Basis, boxes: Boxes, block: int) -> Tiling:
@@ -103,7 +112,7 @@ def tiling_of(problem: Problem, basis: Basis, boxes: Boxes, block: int) -> Tilin
     )
 
 
-def filter_spectra(problem: Correlation, basis: Basis, transform: Any) -> Spectrum:
+def filter_spectra(problem: Correlation, basis: Basis, transform: Any) -> tuple[Spectrum, Tallies]:
     program, width, (_, _, height, length) = problem.program, panel_width(problem.dtype), problem.kernel
     panels, blocks = (
         problem.groups * ceil_div(problem.filters, width),
@@ -120,15 +129,16 @@ def filter_spectra(problem: Correlation, basis: Basis, transform: Any) -> Spectr
         transform,
         (first, (0, step * height * length, step * length, step)),
     )
-    program.step(analyse_filters, problem.groups * blocks.tasks, *arguments, cycles=spectra.data.size)
-    return spectra
+    tallies = new_tallies(problem, blocks)
+    program.step(analyse_filters, problem.groups * blocks.tasks, *arguments, tallies.data, cycles=spectra.data.size)
+    return spectra, tallies
 
 
 def weight_costs(problem: Correlation, basis: Basis) -> tuple[int, float]:
     """The bytes of the weights' spectra, and the cycles to make them at each call."""
     vectors = problem.groups * problem.channels * ceil_div(problem.filters, problem.lanes)
     size = vectors * basis.points * basis.parts * TARGET.vector_bytes
-    cycles = vectors * (basis.cycles * 0.7 + 5 * problem.taps) + 2.5 * stream_cycles(size, size)
+    cycles = vectors * (basis.cycles * 0.7 + 7 * problem.taps) + 2.5 * stream_cycles(size, size)
     return size, 0 if problem.prepared else cycles
 
 

@@ -31,6 +31,7 @@ from .bases import (
     with_rows,
 )
 from .choice import cheapest
+from .guard import emit_guard, guard_cycles
 from .problems import Correlation
 from .spectral import (
     FILTER_CHUNK,
@@ -56,10 +57,10 @@ class Stages(NamedTuple):
 
 
 @kernel
-def fused(task: int, x: In, panels: Spectrum, output: Written[Output], tiling: Tiling, stages: Written[Stages]) -> int:
+def fused(task: int, x: In, panels: Spectrum, output: Written[Output], tiling: Tiling, stages: Written[Stages]) -> None:
     index, group, block = split_task(task, tiling.groups, parts(tiling.filters, tiling.block))
     box, (first, count) = box_at(tiling.boxes, index), block_at(block, tiling.block, tiling.filters)
-    tiles, not_finite = volume(tile_counts(box.size, tiling.tile)), 0
+    tiles = volume(tile_counts(box.size, tiling.tile))
     inputs, products = with_rows(stages.x, tiles), with_rows(stages.y, tiles)
     analyse_box(stages.analyser, x, group * tiling.channels, tiling.channels, box, inputs)
     for chunk in range(first, first + count, products.pitch):
@@ -68,10 +69,7 @@ def fused(task: int, x: In, panels: Spectrum, output: Written[Output], tiling: T
             weights = spectrum_at(panels, 0, panel_offset(tiling, panels, group, chunk + column))
             shape = tiling.parts * tiles, tiling.channels, min(panels.pitch, filters - column)
             multiply_points(inputs, weights, spectrum_at(products, 0, column), tiling.points, tiling.parts, shape)
-        not_finite |= synthesise_box(
-            stages.synthesis, tiling.tile, products, output, box, group * tiling.filters + chunk, filters
-        )
-    return not_finite
+        synthesise_box(stages.synthesis, tiling.tile, products, output, box, group * tiling.filters + chunk, filters)
 
 
 def _fused(problem: Correlation, basis: Basis, kernel: Any) -> Recipe:
@@ -105,15 +103,12 @@ def _fused(problem: Correlation, basis: Basis, kernel: Any) -> Recipe:
             transforms.to_y,
         )
         output = output_for(problem, boxes.pixels * chunk, problem.y_strides.channel != 1)
-        arguments = (
-            problem.x,
-            filter_spectra(problem, basis, transforms.of_w),
-            output,
-            tiling_of(problem, basis, boxes, block),
-        )
-        program.step(kernel, cost((boxes, block))[0], *arguments, stages, cycles=cycles, flag=problem.flag)
+        weights, tallies = filter_spectra(problem, basis, transforms.of_w)
+        arguments = problem.x, weights, output, tiling_of(problem, basis, boxes, block)
+        program.step(kernel, cost((boxes, block))[0], *arguments, stages, cycles=cycles)
+        emit_guard(problem, basis, tallies)
 
-    return Recipe(cycles + weight_cycles, emit, weight_bytes)
+    return Recipe(cycles + weight_cycles + guard_cycles(problem, basis), emit, weight_bytes)
 
 
 def fused_in(problem: Correlation, bases: Iterable[Basis], kernel: Any) -> Recipe:

@@ -23,6 +23,7 @@ from .bases import (
 )
 from .choice import cheapest
 from .filter_shares import Share, Shares, share_at, shared_recipe, whole_shares, write_share
+from .gradient_guard import guarded
 from .problems import FilterGradient, Four
 from .spectral_passes import emit_analysis, pass_tiling, passes_cycles, spectra_bytes
 from .staging import box_at, dense_steps, volume
@@ -42,7 +43,7 @@ class Domain(NamedTuple):
 @routine
 def _correlate_points(x: Spectrum, dy: Spectrum, dw: Spectrum, points: int, parts: int, shape: Any, adds: bool) -> None:
     """`shape` is (channels, tiles, filters)."""
-    # Whole vectors: the synthesis looks for NaN in every lane, so none may be left unwritten.
+    # Whole vectors, since the synthesis computes on every lane, and stale bits there may be slow subnormal numbers.
     columns = shape[2] + -shape[2] % lanes(dy.data)
     for point in range(points):
         right = Right(dy.data + point * dy.point_step, columns, dy.pitch, panel_width(dy.data))
@@ -54,15 +55,12 @@ def _correlate_points(x: Spectrum, dy: Spectrum, dw: Spectrum, points: int, part
 
 
 @routine
-def _synthesise_share(dw: Spectrum, domain: Domain, shares: Shares, share: Share, sink: Sink, sums: Pointer) -> int:
-    transform, steps, not_finite = domain.to_dw, dense_steps(domain.kernel, share.filters), 0
+def _synthesise_share(dw: Spectrum, domain: Domain, shares: Shares, share: Share, sink: Sink, sums: Pointer) -> None:
+    transform, steps = domain.to_dw, dense_steps(domain.kernel, share.filters)
     for channel in range(share.channels):
         place = plain_sink(sums + channel * steps[0])
-        not_finite |= transform.apply(
-            transform, spectrum_at(dw, channel, 0), share.filters, place, steps, domain.kernel
-        )
+        transform.apply(transform, spectrum_at(dw, channel, 0), share.filters, place, steps, domain.kernel)
     write_share(sums, share.filters, share, sink, shares.w)
-    return not_finite
 
 
 class Stages(NamedTuple):
@@ -83,7 +81,7 @@ def fused_gradient(
     domain: Written[Domain],
     stages: Written[Stages],
     sums: Out,
-) -> int:
+) -> None:
     share = share_at(shares, task)
     for index in range(share.first_box, share.stop_box):
         box = box_at(shares.boxes, index)
@@ -93,7 +91,7 @@ def fused_gradient(
         analyse_box(stages.of_dy, dy, share.group * shares.filters + share.filter, share.filters, box, gradients)
         shape = share.channels, tiles, share.filters
         _correlate_points(inputs, gradients, stages.dw, domain.points, domain.parts, shape, index > share.first_box)
-    return _synthesise_share(stages.dw, domain, shares, share, sink, sums)
+    _synthesise_share(stages.dw, domain, shares, share, sink, sums)
 
 
 @kernel
@@ -106,10 +104,10 @@ def gradient_product_pass(task: int, x: Spectrum, dy: Spectrum, dw: Written[Spec
 @kernel
 def gradient_synthesis_pass(
     task: int, dw: Spectrum, sink: Written[Sink], shares: Shares, domain: Written[Domain], sums: Out
-) -> int:
+) -> None:
     share = share_at(shares, task)
     corner = spectrum_at(dw, share.channel, share.group * domain.points * dw.point_step + share.filter)
-    return _synthesise_share(corner, domain, shares, share, sink, sums)
+    _synthesise_share(corner, domain, shares, share, sink, sums)
 
 
 def _sums(problem: FilterGradient, shares: Shares) -> Any:
@@ -200,14 +198,14 @@ def _in_passes(problem: FilterGradient, basis: Basis, kernel: Any) -> Recipe:
             Domain(basis.points, basis.parts, problem.kernel, transforms.to_dw),
             _sums(problem, shares),
         )
-        program.step(gradient_synthesis_pass, shares.tasks, *arguments, cycles=dw.data.size, flag=problem.flag)
+        program.step(gradient_synthesis_pass, shares.tasks, *arguments, cycles=dw.data.size)
 
     return Recipe(cycles + passes_cycles(size) + problem.w.data.size, emit, size)
 
 
 def fused_gradient_in(problem: FilterGradient, bases: Iterable[Basis], kernel: Any) -> Recipe:
-    return cheapest(*[_fused(problem, basis, kernel) for basis in bases])
+    return cheapest(*[guarded(problem, basis, _fused(problem, basis, kernel)) for basis in bases])
 
 
 def gradient_passes_in(problem: FilterGradient, bases: Iterable[Basis], kernel: Any) -> Recipe:
-    return cheapest(*[_in_passes(problem, basis, kernel) for basis in bases])
+    return cheapest(*[guarded(problem, basis, _in_passes(problem, basis, kernel)) for basis in bases])

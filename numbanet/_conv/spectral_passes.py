@@ -28,6 +28,7 @@ from .bases import (
     tiles_before,
 )
 from .choice import cheapest
+from .guard import emit_guard, guard_cycles
 from .problems import Correlation, Problem
 from .spectral import (
     FILTER_CHUNK,
@@ -80,9 +81,9 @@ def product_pass(
 
 
 @kernel
-def synthesis_pass(task: int, y: Spectrum, output: Written[Output], tiling: Tiling, transform: Written[Any]) -> int:
+def synthesis_pass(task: int, y: Spectrum, output: Written[Output], tiling: Tiling, transform: Written[Any]) -> None:
     box, first, count, corner = _whole_spectrum_at(task, tiling, y, tiling.filters)
-    return synthesise_box(transform, tiling.tile, corner, output, box, first, count)
+    synthesise_box(transform, tiling.tile, corner, output, box, first, count)
 
 
 def pass_tiling(problem: Problem, basis: Basis) -> Tiling:
@@ -148,7 +149,7 @@ def _in_passes(problem: Correlation, basis: Basis, kernel: Any) -> Recipe:
 
     def emit() -> None:
         transforms, panels = basis.transforms(), ceil_div(problem.filters, panel_width(problem.dtype))
-        weights = filter_spectra(problem, basis, transforms.of_w)
+        weights, tallies = filter_spectra(problem, basis, transforms.of_w)
         x, y = (
             emit_analysis(problem, basis, transforms.of_x, problem.x, True),
             whole_spectrum(problem, basis, basis.parts, problem.filters),
@@ -159,9 +160,10 @@ def _in_passes(problem: Correlation, basis: Basis, kernel: Any) -> Recipe:
         program.step(kernel, tasks, x, weights, y, tiling, rows, points, cycles=problem.groups * product)
         output = output_for(problem, tiling.boxes.pixels * tiling.block, problem.y_strides.channel != 1)
         tasks = pass_tasks(tiling, problem.filters)
-        program.step(synthesis_pass, tasks, y, output, tiling, transforms.to_y, cycles=y.data.size, flag=problem.flag)
+        program.step(synthesis_pass, tasks, y, output, tiling, transforms.to_y, cycles=y.data.size)
+        emit_guard(problem, basis, tallies)
 
-    return Recipe(cycles + weight_cycles, emit, weight_bytes + size)
+    return Recipe(cycles + weight_cycles + guard_cycles(problem, basis), emit, weight_bytes + size)
 
 
 def passes_in(problem: Correlation, bases: Iterable[Basis], kernel: Any) -> Recipe:

@@ -1,6 +1,6 @@
 """Fills a box's window from the input, and writes a box out: the only code that knows data formats and padding."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .._matmul.copies import Matrix, copy_matrix, transposed, write_matrix, zero_matrix
@@ -102,24 +102,9 @@ def _lines(window: Window, first: Four, index: int = 0) -> Iterator[tuple[Any, A
             yield offset + source * axis.source_step, (source >= 0) & is_inside
 
 
-@traced
-def _stage(window: Window, source: Pointer, first: Four, channels: int, target: Pointer) -> None:
-    axis, cursor, planar = window.axes[3], Variable(target), window.channel_step != 1
-    pitch = where(planar, window.channel_step, axis.cell_step)
-
-    def fill(cells: Any, start: Pointer | None = None) -> None:
-        """Put the next cells in place: in this order, since each copy may run over into what follows."""
-        rows, columns = where(planar, channels, cells), where(planar, cells, channels)
-        with when(cells > 0):
-            if start is None:
-                zero_matrix(rows, columns, cursor.value, pitch)
-            else:
-                by_cell, by_channel = axis.step * axis.source_step, window.source_channel_step
-                packed = ~planar & (by_cell == channels) & (by_channel == 1) & (pitch == channels)
-                matrix = Matrix(start, where(planar, by_channel, by_cell), where(planar, by_cell, by_channel))
-                copy_matrix(matrix, where(packed, 1, rows), where(packed, rows * columns, columns), cursor.value, pitch)
-        cursor.value += cells * axis.cell_step
-
+def visit_window(window: Window, source: Pointer, first: Four, fill: Callable[..., None]) -> None:
+    """Go through a box's window in order: `fill(cells, start)` for a run of the source, `fill(cells)` for zeros."""
+    axis = window.axes[3]
     for offset, is_inside in _lines(window, first):
         for phase in loop(axis.phases):
             origin = _origin(axis, first[3], phase)
@@ -141,6 +126,27 @@ def _stage(window: Window, source: Pointer, first: Four, channels: int, target: 
                 pad(0, start)
                 fill(stop - start, source + offset + (origin + start * axis.step) * axis.source_step)
                 pad(stop, axis.length)
+
+
+@traced
+def _stage(window: Window, source: Pointer, first: Four, channels: int, target: Pointer) -> None:
+    axis, cursor, planar = window.axes[3], Variable(target), window.channel_step != 1
+    pitch = where(planar, window.channel_step, axis.cell_step)
+
+    def fill(cells: Any, start: Pointer | None = None) -> None:
+        """Put the next cells in place: in this order, since each copy may run over into what follows."""
+        rows, columns = where(planar, channels, cells), where(planar, cells, channels)
+        with when(cells > 0):
+            if start is None:
+                zero_matrix(rows, columns, cursor.value, pitch)
+            else:
+                by_cell, by_channel = axis.step * axis.source_step, window.source_channel_step
+                packed = ~planar & (by_cell == channels) & (by_channel == 1) & (pitch == channels)
+                matrix = Matrix(start, where(planar, by_channel, by_cell), where(planar, by_cell, by_channel))
+                copy_matrix(matrix, where(packed, 1, rows), where(packed, rows * columns, columns), cursor.value, pitch)
+        cursor.value += cells * axis.cell_step
+
+    visit_window(window, source, first, fill)
 
 
 @routine

@@ -48,6 +48,11 @@ def box_choices(outputs: Four, most: int, multiples: Four = (1, 1, 1, 1), least:
         limit = limit * 2 // 3
 
 
+def compact_boxes(outputs: Four, height: int, width: int) -> Boxes:
+    """Small boxes that lie close around a spot: so many lines of a plane, or as many outputs of a single line."""
+    return Boxes(outputs, (1, 1, height, width) if 2 * outputs[2] >= height else (1, 1, 1, height * width))
+
+
 class WindowAxis(NamedTuple):
     """Cell i of phase q holds the input first·stride - before + q·phase_step + i·step, `first` being the box's."""
 

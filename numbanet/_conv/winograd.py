@@ -17,17 +17,13 @@ from .._matmul.sinks import Sink, bias_vector, writers
 from .._runtime.jit import routine
 from .._simd import (
     Pointer,
-    Variable,
     Vector,
-    any_lane,
     either,
     fma,
-    isnan,
     lanes,
     load,
     local_array,
     loop,
-    splat,
     store,
     traced,
     when,
@@ -39,6 +35,7 @@ from .staging import dot, grid
 
 # Besides 0 and infinity, these points and their negatives. Reciprocal pairs keep the matrices well conditioned.
 _POINTS = {4: (1.0,), 6: (math.sqrt(0.5), math.sqrt(2)), 8: (0.5, 1.0, 2.0)}
+_WORST_ROUNDINGS = 8  # the largest error among millions, in such roots
 
 
 @functools.cache
@@ -144,20 +141,18 @@ def _analyse(factor: Factor, tile: Pointer, steps: Four, width: int, spectrum: S
 
 
 @traced
-def _synthesise(factor: Factor, spectrum: Spectrum, width: int, sink: Sink, steps: Four, extent: Four) -> Any:
-    poison, size = Variable(splat(0, sink.data)), lanes(sink.data)  # 0·y stays 0 unless y is NaN or infinite
+def _synthesise(factor: Factor, spectrum: Spectrum, width: int, sink: Sink, steps: Four, extent: Four) -> None:
+    size = lanes(sink.data)
     for write in writers(sink):
         for lane in loop(0, width, size):
             point_at = _dense(spectrum.data + lane, factor.outputs + factor.taps - 1, spectrum.point_step)
             bias = bias_vector(sink, lane, 0, width - lane)
             for line, values in factor.lines(point_at, sink.data, extent):
-                poison.value = fma(sum(values[1:], values[0]), 0, poison.value)
                 start = lane + dot(line, steps[-factor.rank :])
                 for is_whole in either((extent[3] == len(values)) & (width - lane >= size)):
                     for index, value in enumerate(values):
                         with when(True if is_whole else extent[3] > index):
                             write(start + index * steps[3], value, bias, None if is_whole else width - lane)
-    return any_lane(isnan(poison.value))
 
 
 @routine
@@ -166,13 +161,20 @@ def analyse(transform: Transform, tile: Pointer, steps: Four, width: int, spectr
 
 
 @routine
-def synthesise(transform: Transform, spectrum: Spectrum, width: int, sink: Sink, steps: Four, extent: Four) -> bool:
-    return _synthesise(transform.factor, spectrum, width, sink, steps, extent)
+def synthesise(transform: Transform, spectrum: Spectrum, width: int, sink: Sink, steps: Four, extent: Four) -> None:
+    _synthesise(transform.factor, spectrum, width, sink, steps, extent)
 
 
 def _transforms(outputs: int, taps: int, rank: int) -> Transforms:
     analyses = [Transform(analyse, Factor(name, outputs, taps, rank)) for name in ("Bt", "G", "A")]
     return Transforms(*analyses, *[Transform(synthesise, Factor(name, outputs, taps, rank)) for name in ("At", "Gt")])
+
+
+@functools.cache
+def _gain(outputs: int, taps: int, rank: int) -> float:
+    """Each point's product is rounded. The root of the sum of their squares, for the worst tap and output."""
+    at, g, bt = (_matrices(outputs, taps)[name] ** 2 for name in ("At", "G", "Bt"))
+    return _WORST_ROUNDINGS * float((at * bt.sum(1) @ g).max()) ** (rank / 2)
 
 
 def _bases(problem: Problem) -> Iterator[Basis]:
@@ -182,7 +184,14 @@ def _bases(problem: Problem) -> Iterator[Basis]:
         if outputs > 1 and (size < 8 or rank < 3):  # nested three times, eight points lose too many digits
             tile = Tile((1,) * (4 - rank) + (outputs,) * rank, tuple(axis.dilation for axis in problem.axes))
             cycles = 25 + rank * size**rank * (1.5 + size / 10)
-            yield Basis(tile, size**rank, 1, cycles, functools.partial(_transforms, outputs, taps, rank))
+            yield Basis(
+                tile,
+                size**rank,
+                1,
+                cycles,
+                _gain(outputs, taps, rank),
+                functools.partial(_transforms, outputs, taps, rank),
+            )
 
 
 offer_bases("WINOGRAD", _bases, is_fused=True)
