@@ -278,6 +278,23 @@ def test_a_long_direct_sum_of_equal_terms(groups, data_format, dtype):
     np.testing.assert_allclose(y, float(x.flat[0]) * float(w.flat[0]) * 301**2, rtol=PROMISES[dtype][0])
 
 
+@pytest.mark.parametrize(("channels", "w_shape", "groups"), [(8, (8, 1, 3, 3), 8), (2, (2, 2, 1, 1), 1)])
+def test_a_filter_gradient_of_millions_of_equal_terms(channels, w_shape, groups):
+    x = np.full((12, 512, 512, channels), 0.1, np.float32)
+    dy = np.ones((12, 513 - w_shape[2], 513 - w_shape[2], channels), np.float32)
+    dw = nn.conv_backward_filter(x, dy, w_shape, groups=groups, data_format="NHWC")
+    np.testing.assert_allclose(dw, float(x.flat[0]) * dy[..., 0].size, rtol=1e-4)
+
+
+def test_a_spike_in_a_corner_leaves_the_taps_that_miss_it_alone():
+    x, dy = np.ones((4, 32, 40, 40), np.float32), np.ones((4, 32, 40, 40), np.float32)
+    x[1, 3, 0, 0], x[:, 4, 1:] = 1e9, 0
+    plan = nn.plan(nn.conv_backward_filter, nn.Input(x.shape), nn.Input(dy.shape), (32, 32, 3, 3), padding=1)
+    assert plan.algorithm.name in TRANSFORMS
+    dw = plan(x, dy)
+    assert (dw[:, 3, 2, 2] == 4 * 39 * 39).all() and not dw[:, 4, 2].any()
+
+
 def test_what_is_summed_again_does_not_follow_the_number_of_threads():
     script = """
         import hashlib

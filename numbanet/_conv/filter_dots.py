@@ -16,9 +16,9 @@ from .._matmul.sinks import Sink
 from .._runtime.jit import In, Out, Written, kernel
 from .._simd import Pointer, Variable, cases, fma, lanes, load, loop, minimum, spans, splat, store, sum_lanes, traced
 from .choice import cheapest, offer
-from .filter_shares import Shares, share_at, shared_recipe, whole_shares, write_share
+from .filter_shares import Shares, marks_for, share_at, shared_recipe, whole_shares, write_share
 from .filter_stencil import gradient_as_stencil
-from .marks import Marks, is_marked, or_everything
+from .marks import Marks, is_marked
 from .problems import FilterGradient, Four
 from .products import gradient_as_product, stored_patches
 from .staging import box_at, dot, grid, output_steps, stage
@@ -135,7 +135,7 @@ def _recipe(
         )
         sums = program.scratch(shares.channel_block * taps * dots.pitch, dtype)
         windows = x.scratch(problem, channels), dy.scratch(problem, filters)
-        return dots, Static(by_channel), *windows, sums, or_everything(marks, program)
+        return dots, Static(by_channel), *windows, sums, marks_for(shares, marks, program)
 
     choices = [
         whole_shares(problem, boxes, channels, filters)

@@ -16,8 +16,8 @@ from .._runtime.jit import In, Out, Written, inline, kernel
 from .._simd import Pointer
 from .choice import cheapest, offer
 from .filter_dots import dot_products, filter_dots, redo_by_dots
-from .filter_shares import Share, Shares, share_at, shared_recipe, whole_shares, write_share
-from .marks import Marks, is_marked, or_everything
+from .filter_shares import Share, Shares, marks_for, share_at, shared_recipe, whole_shares, write_share
+from .marks import Marks, is_marked
 from .problems import FilterGradient, Four
 from .products import gradient_as_partial_products, gradient_as_product, own_patches
 from .staging import Box, box_at, dot, list_offsets, output_steps, stage, volume
@@ -142,7 +142,7 @@ def _products(
         if not has_table:
             return operands, sums, problem.kernel, x.tap_steps
         rows = program.constant(np.arange(channels)[:, None] + x.tap_offsets, np.int64)
-        return operands, sums, rows, program.scratch(shares.boxes.pixels, np.int64), or_everything(marks, program)
+        return operands, sums, rows, program.scratch(shares.boxes.pixels, np.int64), marks_for(shares, marks, program)
 
     choices = [
         whole_shares(problem, boxes, channels, filters)

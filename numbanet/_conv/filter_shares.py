@@ -7,14 +7,16 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from .._core.program import Program
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div
 from .._matmul.copies import Matrix, write_matrix
-from .._matmul.costs import Recipe, best_split, halvings
+from .._matmul.costs import MOST_ADDITIONS, Recipe, best_split, halvings
 from .._matmul.sinks import Sink, plain_sink, sink_at
 from .._matmul.tasks import block_at, parts, split_task
 from .._runtime.jit import In, Out, Written, inline, kernel, routine
 from .._simd import Pointer, lanes, load, loop, spans, store, traced, where
+from .marks import Marks, or_everything
 from .problems import FilterGradient, Filters, Strides
 from .staging import write_box
 from .windows import Boxes
@@ -103,6 +105,11 @@ def emit_partials_sum(partials: Tensor, sink: Sink) -> None:
     partials.program.step(add_partials, tasks, partials, size, runs, sink, total, cycles=partials.size / 4)
 
 
+def marks_for(shares: Shares, marks: Marks | None, program: Program) -> Marks:
+    """Partial sums are added for all of dw, so every channel needs them."""
+    return or_everything(marks if shares.runs == 1 else None, program)
+
+
 def whole_shares(problem: FilterGradient, boxes: Boxes, channel_block: int, filter_block: int) -> Shares:
     counts = problem.groups, problem.channels, problem.filters
     blocks = min(channel_block, problem.channels), min(filter_block, problem.filters)
@@ -129,7 +136,12 @@ def shared_recipe(
         cycles = per_box[shares._replace(runs=1)] * ceil_div(shares.box_count, shares.runs)
         return shares.tasks, cycles + writing + share_cycles(shares)
 
-    splits = [s._replace(runs=runs) for s in per_box for runs in halvings(min(most_runs, s.box_count), 1)]
+    def counts_of_runs(boxes: int) -> list[int]:
+        return sorted(
+            {max(runs, ceil_div(boxes, MOST_ADDITIONS)) for runs in halvings(min(most_runs, boxes), 1)}, reverse=True
+        )
+
+    splits = [shares._replace(runs=runs) for shares in per_box for runs in counts_of_runs(shares.box_count)]
     shares, cycles = best_split(splits, cost, PLANNED_CORES)
 
     def emit() -> None:

@@ -8,7 +8,7 @@ from .._matmul.copies import zero_matrix
 from .._matmul.costs import Recipe, stream_cycles
 from .._matmul.sinks import Sink
 from .._runtime.jit import In, Out, Written, kernel
-from .._simd import TARGET, Pointer, Variable, either, fetch, fma, lanes, load, loop, store, traced
+from .._simd import TARGET, Pointer, Variable, either, fetch, fma, lanes, load, loop, splat, store, traced
 from .filter_shares import Shares, share_at, shared_recipe, whole_shares, write_share
 from .problems import FilterGradient, Strides
 from .staging import Box, box_at, dot
@@ -36,7 +36,7 @@ def _add_segment(x: Pointer, dy: Pointer, box: Box, groups: int, v: Views, stenc
         places = {
             (along, across): sums + (across * stencil.taps_along + along) * groups + lane for along, across in taps
         }
-        totals = {tap: Variable(load(place)) for tap, place in places.items()}
+        totals = {tap: Variable(splat(0, x)) for tap in taps}
         for read in tap_readers(row, v.height, v.x.pixel[2], stencil, x):
             for output in loop(box.size[3]):
                 gradient, cell = load(dy + output * groups + lane), output * stencil.stride
@@ -52,7 +52,7 @@ def _add_segment(x: Pointer, dy: Pointer, box: Box, groups: int, v: Views, stenc
                     fetch(next_x + offset + fetched.value * stencil.stride, size * stencil.stride)
                 fetched.value += size
         for tap, place in places.items():
-            store(place, totals[tap].value)
+            store(place, load(place) + totals[tap].value)
 
 
 @kernel

@@ -15,7 +15,7 @@ from .._core.tensors import Tensor
 from .._core.windows import Axis
 from .._matmul.blocks import Product, multiply_blocks, plan_blocks
 from .._matmul.copies import Matrix, transposed
-from .._matmul.costs import Recipe, stream_cycles
+from .._matmul.costs import MOST_ADDITIONS, Recipe, stream_cycles
 from .._matmul.sinks import Sink, plain_sink, with_shared_bias
 from .._matmul.tile import TILE_DEPTH
 from .._tensor.maps import move
@@ -125,6 +125,8 @@ def _gradient(problem: FilterGradient, patches: Patches, sink: Sink, runs: int) 
     """A product for each of `runs` equal parts of the pixels."""
     dy = as_matrix(problem.dy, problem.y_strides, problem.filters)
     pixels, depth, filters = math.prod(problem.outputs) // runs, problem.channels * problem.taps, problem.filters
+    if pixels > TILE_DEPTH * MOST_ADDITIONS:
+        patches = patches._replace(cycles=math.inf)
     if problem.w.filter_step == 1:
         return _after(patches, product(transposed(patches.matrix), dy, sink, (runs, depth, pixels, filters)))
     return _after(patches, product(transposed(dy), patches.matrix, sink, (runs, filters, pixels, depth)))

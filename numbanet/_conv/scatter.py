@@ -12,6 +12,7 @@ from .._core.enums import BwdDataConvAlg
 from .._core.windows import Axis, ceil_div
 from .._matmul.copies import zero_matrix
 from .._matmul.costs import (
+    MOST_ADDITIONS,
     NOMINAL_CORES,
     Recipe,
     best_split,
@@ -129,7 +130,11 @@ def _scatter(problem: Correlation, kernel: Any) -> Recipe:
         arguments = problem.x, panels, problem.sink, plan, window.scratch(problem, depth), *scratch
         program.step(kernel, cost((boxes, block))[0], *arguments, cycles=cycles)
 
-    return cheapest(Recipe(cycles + packing_cycles(problem), emit), *through_patches(problem))
+    # A cell takes one addition for each tap that reaches it. Past the limit, any other way is better.
+    is_too_long = math.prod(min(ceil_div(a.span, a.stride), a.kernel, a.outputs) for a in problem.axes) > MOST_ADDITIONS
+    return cheapest(
+        Recipe(math.inf if is_too_long else cycles + packing_cycles(problem), emit), *through_patches(problem)
+    )
 
 
 offer(BwdDataConvAlg.CUDNN_ALGO_0, scatter, _scatter)

@@ -13,6 +13,8 @@ Split = TypeVar("Split")
 # Algorithms are compared as if on this many cores, whatever the machine: the choice must not follow the thread count.
 NOMINAL_CORES = 2
 TASK_CYCLES = 300
+# Equal terms all round to one side, so a sum of n can be off by n/4 roundoffs. `auto` promises 1,677.
+MOST_ADDITIONS = 4096
 _SHARED_CACHE_BYTES = 4 << 20  # what one operation can expect to find in the last-level cache
 
 
