@@ -166,6 +166,8 @@ NEAREST = {"method": "nearest", "coordinate_mode": "asymmetric"}
         ([0, 1], {"size": 82, "nearest_mode": "floor", **NEAREST}, [0] * 41 + [1] * 41),
         (range(40), {"scale": 0.1, **NEAREST}, [0, 10, 20, 30]),
         (range(40), {"scale": np.float32(0.1), **NEAREST}, [0, 10, 20, 30]),
+        (range(3), {"scale": np.float32(100 / 3), **NEAREST}, [0] * 34 + [1] * 33 + [2] * 33),
+        (range(10), {"scale": np.float16([0.7]), **NEAREST}, [0, 1, 2, 4, 5, 7, 8]),
         (range(10), {"scale": 0.3, **NEAREST}, [0, 3, 6]),
         ([1, 2, 3, 4], {"size": 8, "method": "nearest"}, [1, 1, 2, 2, 3, 3, 4, 4]),
         ([1, 2], {"size": 3, "method": "nearest", "coordinate_mode": "align_corners"}, [1, 2, 2]),

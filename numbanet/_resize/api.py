@@ -1,9 +1,11 @@
-"""The public resize functions."""
+"""The public resize functions, and the form that ONNX models need."""
 
+from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 from .._core.calls import call
-from .planners import plan_resize, plan_resize_backward
+from .planners import plan_resample, plan_resize, plan_resize_backward
 
 
 def resize(
@@ -53,6 +55,27 @@ def resize_backward(
     filtering = cubic_coeff, antialias, exclude_outside
     options = _options(scale, method, coordinate_mode, nearest_mode, *filtering, roi, extrapolation_value, data_format)
     return call(plan_resize_backward, (dy,), {"x_shape": x_shape, **options}, out)
+
+
+def resample(
+    x: Any,
+    size: Sequence[int],
+    scale: Sequence[Fraction],
+    *,
+    method: str,
+    coordinate_mode: str,
+    nearest_mode: str = "normal",
+    cubic_coeff: float = -0.75,
+    antialias: bool = False,
+    exclude_outside: bool = False,
+    roi: Sequence[tuple[float, float]] | None = None,
+    extrapolation_value: float = 0,
+    data_format: str,
+) -> Any:
+    """`resize` to `size` cells that lie where `scale` puts them, for sizes that were rounded by another rule."""
+    filtering = cubic_coeff, antialias, exclude_outside
+    options = _options(scale, method, coordinate_mode, nearest_mode, *filtering, roi, extrapolation_value, data_format)
+    return call(plan_resample, (x,), {"size": size, **options})
 
 
 _SAMPLING = (

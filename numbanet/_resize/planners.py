@@ -32,7 +32,13 @@ def _require_result(shape: tuple[int, ...], like: Tensor) -> None:
     require_memory(math.prod(shape) * like.dtype.itemsize, f"an array of shape {shape}")
 
 
-def plan_resize(program: Program, x: Tensor, *, size: Any, scale: Any, data_format: Any, **options: Any) -> Tensor:
+def plan_resize(program: Program, x: Tensor, *, size: Any, scale: Any, **options: Any) -> Tensor:
+    if (size is None) == (scale is None):
+        raise ValueError(f"exactly one of size and scale must be given, not size={size!r} and scale={scale!r}")
+    return plan_resample(program, x, size=size, scale=scale, **options)
+
+
+def plan_resample(program: Program, x: Tensor, *, size: Any, scale: Any, data_format: Any, **options: Any) -> Tensor:
     layout, sampling = read_layout("x", x.shape, data_format, refuse_three_axes=True), read_sampling(options)
     scalings = read_scalings(layout.spatial, size, scale, options["roi"])
     copies = sampling.method is ResizeMethod.NEAREST and x.dtype.kind != "c"

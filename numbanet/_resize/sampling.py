@@ -1,5 +1,6 @@
 """Reads the options of `resize`, and works out in exact fractions where each output cell lies in the input."""
 
+import itertools
 import math
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from .._runtime.memory import require_memory
 
 _LARGEST_DENOMINATOR = 10**6
 _HALF = Fraction(1, 2)
-_ONNX_MODES = {name: name for name in ("pytorch_half_pixel", "half_pixel_symmetric")}
+_NAMED_MODES = {name: name for name in ("pytorch_half_pixel", "half_pixel_symmetric", "pytorch_antialias_corners")}
 
 
 class Sampling(NamedTuple):
@@ -41,13 +42,20 @@ def _read_finite(name: str, value: Any) -> float:
     return number
 
 
-def _read_fraction(name: str, value: Any) -> Fraction:
-    return Fraction(_read_finite(name, value)).limit_denominator(_LARGEST_DENOMINATOR)
+def read_fraction(name: str, value: Any) -> Fraction:
+    """The fraction that `value` stands for."""
+    exact = Fraction(_read_finite(name, value))
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if isinstance(value, np.float32 | np.float16):  # so coarse that 100/3 would be taken for another fraction
+        nearest = (exact.limit_denominator(1 << bits) for bits in itertools.count())
+        return next(fraction for fraction in nearest if type(value)(float(fraction)) == value)
+    return value if isinstance(value, Fraction) else exact.limit_denominator(_LARGEST_DENOMINATOR)
 
 
 def read_sampling(options: dict[str, Any]) -> Sampling:
     read_number("extrapolation_value", options["extrapolation_value"])
-    further_modes = {**_ONNX_MODES, "tf_crop_and_resize": Coordinates.CROP_AND_RESIZE}
+    further_modes = {**_NAMED_MODES, "tf_crop_and_resize": Coordinates.CROP_AND_RESIZE}
     sampling = Sampling(
         read_enum("method", options["method"], ResizeMethod),
         read_enum("coordinate_mode", options["coordinate_mode"], Coordinates, also=further_modes),
@@ -69,22 +77,22 @@ def _read_regions(roi: Any, rank: int) -> list[tuple[Fraction, Fraction]]:
     roi = [(0, 1)] * rank if roi is None else roi
     if not is_sequence(roi) or len(roi) != rank or any(not is_sequence(pair) or len(pair) != 2 for pair in roi):
         raise ValueError(f"roi must have a (start, end) pair for each of {rank} spatial axes, not {roi!r}")
-    return [(_read_fraction("roi", start), _read_fraction("roi", end)) for start, end in roi]
+    return [(read_fraction("roi", start), read_fraction("roi", end)) for start, end in roi]
 
 
 def read_scalings(spatial: tuple[int, ...], size: Any, scale: Any, roi: Any) -> list[Scaling]:
+    """Given both, `size` counts the outputs and `scale` places them."""
     rank = len(spatial)
-    if (size is None) == (scale is None):
-        raise ValueError(f"exactly one of size and scale must be given, not size={size!r} and scale={scale!r}")
     if not all(spatial):
         raise ValueError(f"x has spatial axes {spatial}, and an empty one cannot be resized")
     if scale is None:
         factors = list(map(Fraction, read_sizes("size", size, rank), spatial))
     else:
-        factors = [_read_fraction("scale", factor) for factor in (scale if is_sequence(scale) else [scale] * rank)]
+        factors = [read_fraction("scale", factor) for factor in (scale if is_sequence(scale) else [scale] * rank)]
         if len(factors) != rank:
             raise ValueError(f"scale must be one number or {rank}, one per spatial axis, not {scale!r}")
-    outputs = [math.floor(cells * factor) for cells, factor in zip(spatial, factors)]
+    scaled = [math.floor(cells * factor) for cells, factor in zip(spatial, factors)]
+    outputs = scaled if size is None else read_sizes("size", size, rank)
     if not all(1 <= count <= LARGEST_SIZE for count in outputs):
         raise ValueError(
             f"scale must give each of the spatial axes {spatial} from 1 to 2**48 cells; {scale!r} does not"
@@ -119,8 +127,15 @@ class Positions(NamedTuple):
         return self.rounded(NearestMode.FLOOR), (self.numerators % self.denominator / self.denominator).astype(float)
 
 
+def ratio_under(axis: Scaling, mode: Coordinates | str) -> Fraction:
+    """To antialias, PyTorch takes its step from the corners, but does not align them."""
+    if mode == "pytorch_antialias_corners":
+        return Fraction(axis.size - 1, axis.outputs - 1) if axis.outputs > 1 else Fraction(0)
+    return axis.ratio
+
+
 def positions(axis: Scaling, mode: Coordinates | str) -> Positions:
-    size, outputs, ratio, (low, high) = axis
+    (size, outputs, _, (low, high)), ratio = axis, ratio_under(axis, mode)
     start, step = (ratio - 1) / 2, ratio
     if mode is Coordinates.ASYMMETRIC or (mode == "pytorch_half_pixel" and outputs == 1):
         start = Fraction(0)

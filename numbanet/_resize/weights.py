@@ -9,7 +9,7 @@ import numpy as np
 from .._core.enums import CoordinateTransformMode as Coordinates
 from .._core.enums import NearestMode, ResizeMethod
 from .._runtime.memory import require_memory
-from .sampling import Positions, Sampling, Scaling, positions
+from .sampling import Positions, Sampling, Scaling, positions, ratio_under
 
 
 class Entries(NamedTuple):
@@ -38,10 +38,8 @@ def _cubic(distance: np.ndarray, a: float) -> np.ndarray:
 
 
 def _interpolation(axis: Scaling, sampling: Sampling) -> tuple[np.ndarray, np.ndarray]:
-    is_cubic, stretch = (
-        sampling.method is ResizeMethod.CUBIC,
-        axis.ratio if sampling.antialias and axis.ratio > 1 else 1,
-    )
+    is_cubic, ratio = sampling.method is ResizeMethod.CUBIC, ratio_under(axis, sampling.coordinate_mode)
+    stretch = ratio if sampling.antialias and ratio > 1 else 1
     radius = math.ceil((2 if is_cubic else 1) * stretch)
     whole, fraction = positions(axis, sampling.coordinate_mode).split()
     offsets = _offsets(1 - radius, radius + 1, axis)
