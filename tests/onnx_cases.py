@@ -37,13 +37,23 @@ class Graph:
         return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", self.opset)])
 
 
-def agrees_with_onnx_runtime(proto, *arrays, tolerance=1e-4):
-    """Check that it does, and return the loaded model."""
+def run_node(operator, x, *constants, opset=20, **attributes):
+    """The result of a model of one node, whose first axis has a symbolic size."""
+    graph = Graph(opset, x.dtype, x=["batch", *x.shape[1:]])
+    getattr(graph, operator)("x", *constants, **attributes)
+    return nn.onnx.load(graph.model())(x)[0]
+
+
+def onnx_runtime(proto):
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
-    model = nn.onnx.load(proto)
+    return onnxruntime.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def agrees_with_onnx_runtime(proto, *arrays, tolerance=1e-4):
+    """Check that it does, and return the loaded model."""
+    session, model = onnx_runtime(proto), nn.onnx.load(proto)
     expected = session.run(None, dict(zip(model.input_names, arrays, strict=True)))
     for found, wanted in zip(model(*arrays), expected, strict=True):
         assert found.dtype == wanted.dtype

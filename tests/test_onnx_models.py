@@ -211,8 +211,8 @@ def test_wrong_inputs_are_named(arrays, named, error, message):
 
 def test_every_unsupported_operator_is_listed_at_load():
     graph = Graph(6, x=[1])
-    graph.Relu(graph.Add(graph.Custom(graph.Floor(graph.Sqrt(graph.Sqrt("x"))), domain="mine"), "x"))
-    with pytest.raises(ValueError, match=r"support: Add of opset 6, Floor, Sqrt, mine\.Custom$"):
+    graph.Relu(graph.Gelu(graph.Custom(graph.Floor(graph.Sqrt(graph.Sqrt("x"))), domain="mine")))
+    with pytest.raises(ValueError, match=r"support: Floor, Gelu of opset 6, Sqrt, mine\.Custom$"):
         nn.onnx.load(graph.model())
 
 

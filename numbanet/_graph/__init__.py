@@ -1,6 +1,6 @@
 """Networks as graphs of recorded calls, and the passes that frozen layers and ONNX models share.
 
-symbols ─▶ fusion ─▶ channels_last ─▶ description ─▶ one program
+symbols ─▶ fusion (with folding) ─▶ channels_last ─▶ description ─▶ one program
 """
 
 from collections.abc import Sequence

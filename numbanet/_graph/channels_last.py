@@ -14,8 +14,9 @@ from .._core.options import is_sequence
 from .fusion import is_elementwise_activation
 from .symbols import CONVOLUTIONS, Node, Symbol, nodes_behind, record, substitute
 
-_WITH_FORMAT = (*CONVOLUTIONS, "pool", "max_pool", "avg_pool", "global_pool", "lrn", "batch_norm", "resize")
-_ELEMENTWISE = ("add", "multiply", "subtract", "divide", "eltwise", "exp", "log", "cast")
+_POOLS = ("pool", "max_pool", "avg_pool", "global_pool")
+_WITH_FORMAT = (*CONVOLUTIONS, *_POOLS, "lrn", "batch_norm", "resize", "resample")
+_ELEMENTWISE = ("add", "multiply", "subtract", "divide", "eltwise", "exp", "log", "cast", "rounded")
 _ALONG_AXES = ("activation", "concat", "softmax", "relative_log_softmax", "reduce", "gather")
 _PER_AXIS = {"pad": "widths", "strided_slice": "slices"}
 

@@ -10,11 +10,12 @@ from .._core import casts
 from .._core.calls import call
 from .._core.program import Program
 from .._core.tensors import Tensor
+from .._resize.api import resample
 from .._runtime.jit import In, Out, kernel
-from .._simd import Pointer, lanes, load, spans, store, traced
+from .._simd import Pointer, Vector, lanes, load, rint, spans, store, traced
 from .._softmax.relative import relative_log_softmax
 from .._tensor.glue import divide, strided_slice, subtract
-from .._tensor.maps import as_words
+from .._tensor.maps import as_words, map_broadcast
 
 
 def reshape(x: Any, shape: tuple[int, ...]) -> Any:
@@ -28,6 +29,20 @@ def _plan_cast(program: Program, x: Tensor, *, dtype: str) -> Tensor:
 
 def cast(x: Any, dtype: str) -> Any:
     return call(_plan_cast, (x,), {"dtype": dtype})
+
+
+def _nearest_whole(x: Vector) -> Vector:
+    return rint(x)
+
+
+def _plan_rounded(program: Program, x: Tensor) -> Tensor:
+    program.describe("round")
+    return map_broadcast(_nearest_whole, [x], x.dtype)
+
+
+def rounded(x: Any) -> Any:
+    """`numpy.rint` of float32 or float64."""
+    return call(_plan_rounded, (x,), {})
 
 
 @traced
@@ -66,5 +81,5 @@ def gather(x: Any, indices: Any, axis: int) -> Any:
 # Frozen networks are stored with these names, and with the names of these functions' parameters.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     function.__name__: function
-    for function in (reshape, cast, gather, subtract, divide, strided_slice, relative_log_softmax)
+    for function in (reshape, cast, rounded, gather, subtract, divide, strided_slice, relative_log_softmax, resample)
 }

@@ -24,6 +24,7 @@ from .._core.tensors import Recorder
 from . import glue
 
 CONVOLUTIONS = ("conv", "conv_transpose")
+PRODUCTS = (*CONVOLUTIONS, "matmul")
 
 
 @dataclass(eq=False, repr=False)
@@ -37,6 +38,9 @@ class Node:
     @property
     def sources(self) -> list[Symbol]:
         return list(symbols_in(self.arguments))
+
+    def other_operand(self, source: Symbol) -> Any:
+        return self.arguments["b" if self.arguments["a"] is source else "a"]
 
 
 @dataclass(eq=False, repr=False)

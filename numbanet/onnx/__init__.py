@@ -2,8 +2,14 @@
 
 try:
     import onnx
+
+    # One that was installed without the extra may be older, and those read bfloat16 weights as other numbers.
+    if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 19):
+        raise ImportError(f"onnx {onnx.__version__} is too old")
 except ImportError as error:
-    raise ImportError("numbanet.onnx needs the onnx package: pip install 'numbanet[onnx]'") from error
+    raise ImportError(
+        'numbanet.onnx needs onnx 1.19 or later: pip install "onnx>=1.19", or pip install ".[onnx]" in a clone'
+    ) from error
 
 from ._backend import Backend
 from ._model import Model, load

@@ -1,4 +1,4 @@
-"""Activations, elementwise arithmetic, matrix products, softmax and reductions."""
+"""Activations, elementwise arithmetic, matrix products and softmax."""
 
 import functools
 import math
@@ -9,10 +9,10 @@ import numpy as np
 
 import numbanet as nn
 
-from .._core.arrays import is_float
+from .._core.arrays import FLOAT32, is_float, is_half
 from .._core.options import read_axis
 from .._graph import glue
-from ._operators import OPERATORS, are_constants, choice, in_dtype, known, known_number, operator
+from ._operators import OPERATORS, are_constants, choice, in_dtype, known_number, operator
 
 
 def _activation(kind: str, x: Any, *, alpha: Any = None, beta: Any = None, gamma: Any = None) -> Any:
@@ -78,12 +78,15 @@ def gemm(a: Any, b: Any, c: Any = None, *, alpha: float = 1, beta: float = 1, tr
     if b.ndim != 2:
         raise ValueError(f"B must be a matrix, not of shape {b.shape}")
     alpha, beta = (int(factor) if float(factor).is_integer() else factor for factor in (alpha, beta))
+    dtype = a.dtype
+    if is_half(dtype):  # the product, or beta·C, may overflow where their sum does not
+        a, b, c = (x if x is None else in_dtype(x, FLOAT32) for x in (a, b, c))
     y = nn.matmul(a, b, transpose_a=bool(transA) and a.ndim > 1, transpose_b=bool(transB), scale=alpha)
     if c is not None and beta != 0:
         if np.broadcast_shapes(c.shape, y.shape) != y.shape:
             raise ValueError(f"C has shape {c.shape}, which does not broadcast to the product's {y.shape}")
         y = nn.add(y, c if beta == 1 else OPERATORS["Mul"](c, beta))
-    return in_dtype(y, a.dtype)
+    return in_dtype(y, dtype)
 
 
 def _softmax(function: Callable[..., Any], x: Any, *, axis: int | None = None, opset: int) -> Any:
@@ -95,12 +98,3 @@ def _softmax(function: Callable[..., Any], x: Any, *, axis: int | None = None, o
 
 OPERATORS["Softmax"] = functools.partial(_softmax, nn.softmax)
 OPERATORS["LogSoftmax"] = functools.partial(_softmax, glue.relative_log_softmax)
-
-
-def _reduce(mode: str, x: Any, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Any:
-    axis = tuple(known(axes)) or (() if noop_with_empty_axes else None)
-    return in_dtype(nn.reduce(x, mode, axis, keepdims=bool(keepdims)), x.dtype)
-
-
-for _mode in ("mean", "max", "min", "prod", "sum", "sum_square", "l1", "l2", "log_sum", "log_sum_exp"):
-    OPERATORS["Reduce" + _mode.title().replace("_", "")] = functools.partial(_reduce, _mode)

@@ -12,7 +12,7 @@ from .._core.arrays import require_numeric
 from .._core.options import read_axis
 from .._graph import glue
 from .._runtime.memory import require_memory
-from ._operators import are_constants, choice, in_dtype, known, known_number, operator
+from ._operators import are_constants, choice, in_dtype, known, known_axes, known_number, operator
 from ._reading import dtype_of
 
 
@@ -68,7 +68,10 @@ def flatten(x: Any, *, axis: int = 1) -> Any:
 
 @operator("Squeeze")
 def squeeze(x: Any, axes: Any = None) -> Any:
-    return x.reshape(np.broadcast_to(0, x.shape).squeeze(tuple(known(axes)) or None).shape)
+    takes_all = axes is None or (
+        isinstance(axes, list) and not axes
+    )  # an empty attribute does, an empty input does not
+    return x.reshape(np.broadcast_to(0, x.shape).squeeze(None if takes_all else tuple(known(axes))).shape)
 
 
 @operator("Unsqueeze")
@@ -84,20 +87,24 @@ def sliced(x: Any, parts: dict[int, slice]) -> Any:
 @operator("Slice")
 def slice_of(x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
     count, parts = len(known(starts)), {}
-    bounds = known(axes) or range(count), known(starts), known(ends), known(steps) or [1] * count
-    for axis, start, end, step in zip(*bounds, strict=True):
-        axis = read_axis("each of axes", axis, x.ndim)
+    axes = known_axes(list(range(count)) if axes is None else axes, x.ndim)
+    bounds = axes, known(starts), known(ends), [1] * count if steps is None else known(steps)
+    if any(len(numbers) != count for numbers in bounds):
+        raise ValueError(f"axes, starts, ends and steps must be equally long, not {bounds}")
+    for axis, start, end, step in zip(*bounds):
         parts[axis] = slice(max(start, -x.shape[axis]), end, step)  # going backwards, too, a start is clamped to 0
     return sliced(x, parts)
 
 
 @operator("Split")
-def split_up(x: Any, split: Any = None, *, axis: int = 0, num_outputs: int = 0, outputs: int) -> tuple[Any, ...]:
-    axis = read_axis("axis", axis, x.ndim)
-    size, share = x.shape[axis], -(-x.shape[axis] // outputs)
-    sizes = known(split) or [min(share, max(size - part * share, 0)) for part in range(outputs)]
-    if len(sizes) != outputs or sum(sizes) != size or min(sizes) < 0:
-        raise ValueError(f"split is {sizes}, but must cut an axis of {size} into {outputs} parts")
+def split_up(x: Any, split: Any = None, *, axis: int = 0, num_outputs: int = 0, outputs: list[bool]) -> tuple[Any, ...]:
+    axis, count = read_axis("axis", axis, x.ndim), len(outputs)
+    if num_outputs not in (0, count):
+        raise ValueError(f"num_outputs is {num_outputs}, but the node has {count} outputs")
+    size, share = x.shape[axis], -(-x.shape[axis] // count)
+    sizes = known(split) or [min(share, max(size - part * share, 0)) for part in range(count)]
+    if len(sizes) != count or sum(sizes) != size or min(sizes) < 0:
+        raise ValueError(f"split is {sizes}, but must cut an axis of {size} into {count} parts")
     return tuple(sliced(x, {axis: slice(*ends)}) for ends in itertools.pairwise([0, *itertools.accumulate(sizes)]))
 
 
@@ -121,11 +128,11 @@ def transpose(x: Any, *, perm: list[int] | None = None) -> Any:
 
 @operator("Pad")
 def pad(x: Any, pads: Any, value: Any = None, axes: Any = None, *, mode: str = "constant") -> Any:
-    pads, axes, widths = known(pads), known(axes) or range(x.ndim), [(0, 0)] * x.ndim
+    pads, axes, widths = known(pads), known_axes(axes, x.ndim), [(0, 0)] * x.ndim
     if len(pads) != 2 * len(axes):
         raise ValueError(f"pads must hold two numbers for each of {len(axes)} axes, not {pads}")
     for axis, before, after in zip(axes, pads, pads[len(axes) :]):
-        widths[read_axis("each of axes", axis, x.ndim)] = before, after
+        widths[axis] = before, after
     mode = choice("mode", mode, {name: name for name in ("constant", "reflect", "edge", "wrap")})
     if mode != "constant":
         return nn.pad(x, widths, mode)

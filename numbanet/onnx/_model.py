@@ -1,8 +1,11 @@
 """A loaded model: it checks its inputs, and keeps a program for each of the last few sets of shapes."""
 
+import contextlib
 import functools
 import inspect
+import os
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,12 +16,18 @@ from .._core.executable import Executable
 from .._core.program import Program
 from .._graph import Symbol, optimised, run_frozen
 from .._graph.symbols import as_tuple, nodes_behind
-from . import _arithmetic, _glue, _resize, _windows  # noqa: F401  (they fill the table)
-from ._operators import OPERATORS, NeedsValues
-from ._reading import Call, Network, Port, read_network, read_proto
+from . import _arithmetic, _glue, _reductions, _resize, _windows  # noqa: F401  (they fill the table)
+from ._old_opsets import translation_of
+from ._operators import NeedsValues
+from ._reading import Call, Network, Port, read_network
 
 _KEPT_PROGRAMS = 16
 _SMALL_INPUT = 1024  # bytes; the values of an input up to this size may be part of a program's key
+
+# Held while a model builds a program. A forked child gets new ones, since the thread that holds one is not there.
+_build_locks: "weakref.WeakKeyDictionary[Model, threading.Lock]" = weakref.WeakKeyDictionary()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_build_locks.clear)
 
 
 @functools.cache
@@ -26,9 +35,9 @@ def _parameters(translation: Callable[..., Any]) -> set[str]:
     return set(inspect.signature(translation).parameters)
 
 
-def _translate(call: Call, opset: int, values: dict[str, Any]) -> None:
-    translation = OPERATORS[call.operator]
-    context = {"opset": opset, "outputs": len(call.outputs)}
+def _translate(call: Call, values: dict[str, Any]) -> None:
+    translation = translation_of(call.operator, call.opset)
+    context = {"opset": call.opset, "outputs": list(map(bool, call.outputs))}
     context = {name: value for name, value in context.items() if name in _parameters(translation)}
     try:
         with np.errstate(all="ignore"):
@@ -37,7 +46,7 @@ def _translate(call: Call, opset: int, values: dict[str, Any]) -> None:
             )
     except (TypeError, ValueError, IndexError, ZeroDivisionError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"in the {call.operator} node {call.name or call.outputs[0]!r}: {error}") from error
+        raise kind(f"in {call}: {error}") from error
     for name, result in zip(call.outputs, as_tuple(results)):
         values[name] = result if isinstance(result, Symbol) else np.asarray(result)
 
@@ -46,7 +55,7 @@ def _trace(network: Network, inputs: dict[str, Any]) -> list[Any]:
     """The outputs: symbols where they depend on one, and arrays elsewhere."""
     values = network.constants | inputs
     for call in network.calls:
-        _translate(call, network.opset, values)
+        _translate(call, values)
     return [values[name] for name in network.outputs]
 
 
@@ -72,10 +81,12 @@ def _prepare(symbols: dict[str, Symbol], outputs: list[Any]) -> _Prepared:
 def _read_input(port: Port, value: Any) -> np.ndarray:
     name = f"input {port.name!r}"
     array = clean(name, value)
-    if isinstance(value, list | tuple | int | float):  # these have no dtype of their own
-        with np.errstate(all="ignore"):
-            converted = clean(name, array, port.dtype)
-        array = converted if is_float(port.dtype) or np.array_equal(converted, array) else array
+    if isinstance(value, list | tuple | int | float) and array.dtype != port.dtype:  # these have no dtype of their own
+        with np.errstate(all="ignore"), contextlib.suppress(OverflowError, ValueError):
+            # Integers come from `value`, since NumPy may have rounded a list of them to floats.
+            converted = clean(name, array, port.dtype) if is_float(port.dtype) else np.array(value, port.dtype)
+            if is_float(port.dtype) or converted.tolist() == np.array(value, object).tolist():
+                array = converted
     if array.dtype != port.dtype:
         raise TypeError(f"{name} has dtype {array.dtype}, but the model takes {port.dtype}")
     if port.shape is not None:
@@ -99,7 +110,6 @@ class Model:
         self._required = [name for name in self._ports if name not in network.constants]
         self._deciding: frozenset[str] = frozenset()  # inputs whose values decide shapes or options
         self._programs: dict[tuple[Any, ...], _Prepared] = {}
-        self._lock = threading.Lock()
 
     @property
     def input_names(self) -> list[str]:
@@ -114,7 +124,7 @@ class Model:
         inputs = self._read_inputs(arrays, named)
         prepared = self._programs.get(self._key(inputs))
         if prepared is None:
-            with self._lock:
+            with _build_locks.setdefault(self, threading.Lock()):
                 prepared = self._programs.get(self._key(inputs)) or self._build(inputs)
         return prepared.run(inputs)
 
@@ -166,4 +176,4 @@ def load(path_or_model: Any) -> Model:
 
     One that is damaged, lacks its external data or uses unsupported operators is refused with a `ValueError`.
     """
-    return Model(read_network(read_proto(path_or_model)))
+    return Model(read_network(path_or_model))

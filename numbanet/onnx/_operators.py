@@ -2,7 +2,7 @@
 
 A translation takes a node's inputs by position and its attributes by name, so one parameter serves where a later opset
 turned an attribute into an input. It calls numbanet's functions, which compute on constants and record on symbols.
-It is also given `opset` and `outputs`, the number of results that the node asks for, if it has such parameters.
+It is also given `opset` and `outputs`, whether the node asks for each of its results, if it has such parameters.
 """
 
 from collections.abc import Callable
@@ -10,12 +10,17 @@ from typing import Any
 
 import numpy as np
 
+from .._core.options import read_axis
 from .._graph import Symbol, glue
+
+Value = np.ndarray | Symbol
 
 OPERATORS: dict[str, Callable[..., Any]] = {}
 
-# The opsets whose operators were looked at. An operator that a later one redefines is refused, not guessed at.
-OLDEST_OPSET, NEWEST_OPSET = 9, 29
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+# A later opset may redefine any operator, so it is refused, not guessed at.
+NEWEST_OPSET = 29
 
 
 class NeedsValues(Exception):
@@ -45,6 +50,14 @@ def known_number(value: Any, default: Any) -> Any:
     if len(numbers) > 1:
         raise ValueError(f"an input that must be one number holds {len(numbers)}")
     return numbers[0] if numbers else default
+
+
+def known_axes(axes: Value | list[int] | None, ndim: int) -> list[int]:
+    """The axes, counted from the first. Left out, they are all; an empty list is none."""
+    found = [read_axis("each of axes", axis, ndim) for axis in (range(ndim) if axes is None else known(axes))]
+    if len(set(found)) < len(found):
+        raise ValueError(f"axes is {known(axes)}, but must name no axis twice")
+    return found
 
 
 def choice(name: str, value: Any, meanings: dict[Any, Any]) -> Any:

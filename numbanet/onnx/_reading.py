@@ -1,21 +1,22 @@
 """Reads a model from protobuf into plain Python, and refuses one that is damaged or cannot be run."""
 
+import graphlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-import onnx.inliner
 from google.protobuf.message import DecodeError
 
 from .._core.arrays import clean, require_numeric
 from .._core.constants import shared
 from .._runtime.memory import require_memory
-from ._operators import NEWEST_OPSET, OLDEST_OPSET, OPERATORS
-
-_STANDARD_DOMAINS = ("", "ai.onnx")
+from ._external_data import load_external_data
+from ._functions import expanded_nodes
+from ._operators import OPERATORS
 
 
 class Port(NamedTuple):
@@ -30,14 +31,17 @@ class Call(NamedTuple):
     """A node of the graph. An input or output that is left out has an empty name."""
 
     operator: str
+    opset: int
     name: str
     inputs: list[str]
     outputs: list[str]
     attributes: dict[str, Any]
 
+    def __str__(self) -> str:
+        return f"the {self.operator} node {self.name or next(filter(None, self.outputs), '')!r}"
+
 
 class Network(NamedTuple):
-    opset: int
     inputs: list[Port]
     constants: dict[str, np.ndarray]
     calls: list[Call]
@@ -52,8 +56,8 @@ def _refusing(reason: str) -> Iterator[None]:
         raise ValueError(f"{reason}: {str(error).strip()}") from None
 
 
-def read_proto(source: Any) -> Any:
-    """A ModelProto with its external data, from a path, bytes, an open file or itself."""
+def _read_proto(source: Any) -> Any:
+    """A ModelProto without its external data, from a path, bytes, an open file or itself."""
     if isinstance(source, onnx.ModelProto):
         return source
     if hasattr(source, "read") or isinstance(source, bytes | bytearray | memoryview):
@@ -63,10 +67,7 @@ def read_proto(source: Any) -> Any:
         raise TypeError(f"the model must be a path, bytes, an open file or a ModelProto, not a {type(source).__name__}")
     path = os.fspath(source)
     with _refusing(f"{path} is damaged, or is no ONNX model"):
-        proto = onnx.load(path, format="protobuf", load_external_data=False)
-    with _refusing(f"the external data of {path} is missing or damaged"):
-        onnx.load_external_data_for_model(proto, os.path.dirname(os.path.abspath(path)))
-    return proto
+        return onnx.load(path, format="protobuf", load_external_data=False)
 
 
 def dtype_of(name: str, element_type: int) -> np.dtype:
@@ -76,25 +77,28 @@ def dtype_of(name: str, element_type: int) -> np.dtype:
     return dtype
 
 
-def _array(tensor: Any) -> np.ndarray:
+def _array(tensor: Any, path: Path | None) -> np.ndarray:
     if isinstance(tensor, onnx.SparseTensorProto):
-        values, indices, shape = _array(tensor.values), _array(tensor.indices), tuple(tensor.dims)
+        values, indices, shape = _array(tensor.values, path), _array(tensor.indices, path), tuple(tensor.dims)
         with _refusing(f"the sparse tensor {tensor.values.name!r} is damaged"):
             require_memory(int(np.prod(shape, dtype=float)) * values.itemsize, "its dense form")
             dense = np.zeros(shape, values.dtype)
             dense.put(indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape), values)
         return dense
     if onnx.external_data_helper.uses_external_data(tensor):
-        raise ValueError(f"the external data of {tensor.name!r} is not loaded: pass the path of the model's file")
+        if path is None:
+            raise ValueError(f"the external data of {tensor.name!r} is not loaded: pass the path of the model's file")
+        with _refusing(f"the external data of {path} is missing or damaged"):
+            load_external_data(tensor, path)
     with _refusing(f"the tensor {tensor.name!r} is damaged"):
         array = onnx.numpy_helper.to_array(tensor)
     return shared(clean(f"the tensor {tensor.name!r}", array))
 
 
-def _attribute(attribute: Any) -> Any:
+def _attribute(attribute: Any, path: Path | None) -> Any:
     value = onnx.helper.get_attribute_value(attribute)
     if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
-        return _array(value)
+        return _array(value, path)
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
@@ -113,62 +117,60 @@ def _port(value: Any) -> Port:
     )
 
 
-def _version(operator: str, opset: int) -> int:
-    """The opset that gave the operator the definition that it has in `opset`; 0 if it has none there."""
-    try:
-        return int(onnx.defs.get_schema(operator, opset).since_version)
-    except (onnx.defs.SchemaError, TypeError):
-        return 0
-
-
 def _unsupported(node: Any, opset: int) -> str | None:
-    if node.domain not in _STANDARD_DOMAINS:
+    if node.domain:
         return f"{node.domain}.{node.op_type}"
     if node.op_type not in OPERATORS:
         return str(node.op_type)
-    oldest = max(_version(node.op_type, OLDEST_OPSET), 1)
-    is_known = oldest <= _version(node.op_type, opset) <= NEWEST_OPSET
-    return None if is_known else f"{node.op_type} of opset {opset}"
+    return None if opset > 0 and onnx.defs.has(node.op_type, opset) else f"{node.op_type} of opset {opset}"
 
 
-def _call(node: Any, context: Any) -> Call:
-    standard = onnx.NodeProto()
-    standard.CopyFrom(node)
-    standard.domain = ""
+def _call(node: Any, opset: int, path: Path | None) -> Call:
+    # First, since the checker would look for external data in the working directory.
+    attributes = {item.name: _attribute(item, path) for item in node.attribute}
+    attributes.pop("consumed_inputs", None)  # a hint about memory, in the oldest opsets
+    context, inputs = onnx.checker.C.CheckerContext(), list(node.input)
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
+    while inputs and not inputs[-1]:
+        inputs.pop()
     with _refusing(f"the {node.op_type} node {node.name!r} is invalid"):
-        onnx.checker.check_node(standard, context)
-    inputs, outputs = list(node.input), list(node.output)
-    for names in (inputs, outputs):
-        while names and not names[-1]:
-            names.pop()
-    return Call(node.op_type, node.name, inputs, outputs, {item.name: _attribute(item) for item in node.attribute})
+        onnx.checker.check_node(node, context)
+        schema = onnx.defs.get_schema(node.op_type, opset)
+        if "" in inputs and schema.inputs[-1].option == schema.FormalParameterOption.Variadic:
+            raise ValueError("none of its inputs may be left out")
+    return Call(node.op_type, opset, node.name, inputs, list(node.output), attributes)
 
 
-def _check_names(network: Network) -> None:
-    defined = {"", *network.constants, *[port.name for port in network.inputs]}
-    for call in network.calls:
-        if missing := [name for name in call.inputs if name not in defined]:
-            raise ValueError(f"the model is damaged: a {call.operator} node reads {missing[0]!r} before it is defined")
-        defined.update(call.outputs)
-    if missing := [name for name in network.outputs if not name or name not in defined]:
+def _in_order(calls: list[Call], given: set[str], outputs: list[str]) -> list[Call]:
+    """Each call after those that it reads from. Some converters write them in another order."""
+    makers: dict[str, int] = {}
+    for number, call in enumerate(calls):
+        for name in filter(None, call.outputs):
+            if name in makers or name in given:
+                raise ValueError(f"the model is damaged: it defines {name!r} twice")
+            makers[name] = number
+    defined, sorter = given | set(makers), graphlib.TopologicalSorter[int]()
+    for number, call in enumerate(calls):
+        if missing := [name for name in call.inputs if name and name not in defined]:
+            raise ValueError(f"the model is damaged: {call} reads {missing[0]!r} before it is defined by anything")
+        sorter.add(number, *[makers[name] for name in call.inputs if name in makers])
+    if missing := [name for name in outputs if not name or name not in defined]:
         raise ValueError(f"the model is damaged: nothing computes its output {missing[0]!r}")
+    try:
+        return [calls[number] for number in sorter.static_order()]
+    except graphlib.CycleError as error:
+        raise ValueError(f"the model is damaged: {calls[error.args[1][0]]} is part of a cycle") from None
 
 
-def read_network(proto: Any) -> Network:
+def read_network(source: Any) -> Network:
+    proto, path = _read_proto(source), Path(source) if isinstance(source, str | os.PathLike) else None
     if not proto.graph.output or not proto.opset_import:
         raise ValueError("the model is damaged or empty: it has no outputs, or names no opset")
-    if proto.functions:
-        with _refusing("the model's own functions cannot be expanded"):
-            proto = onnx.inliner.inline_local_functions(proto)
-    graph = proto.graph
-    opset = next((entry.version for entry in proto.opset_import if entry.domain in _STANDARD_DOMAINS), 0)
-    if refused := sorted({name for node in graph.node if (name := _unsupported(node, opset))}):
+    graph, nodes = proto.graph, list(expanded_nodes(proto))
+    if refused := sorted({name for node, opset in nodes if (name := _unsupported(node, opset))}):
         raise ValueError(f"the model uses operators that numbanet does not support: {', '.join(refused)}")
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
-    constants = {tensor.name: _array(tensor) for tensor in graph.initializer}
-    constants |= {tensor.values.name: _array(tensor) for tensor in graph.sparse_initializer}
-    calls = [_call(node, context) for node in graph.node]
-    network = Network(opset, list(map(_port, graph.input)), constants, calls, [value.name for value in graph.output])
-    _check_names(network)
-    return network
+    constants = {tensor.name: _array(tensor, path) for tensor in graph.initializer}
+    constants |= {tensor.values.name: _array(tensor, path) for tensor in graph.sparse_initializer}
+    calls = [_call(node, opset, path) for node, opset in nodes]
+    inputs, outputs = list(map(_port, graph.input)), [value.name for value in graph.output]
+    return Network(inputs, constants, _in_order(calls, {*constants, *[port.name for port in inputs]}, outputs), outputs)

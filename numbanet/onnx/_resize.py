@@ -4,11 +4,12 @@ import math
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-import numbanet as nn
+import numpy as np
 
-from .._core.options import read_axis
-from ._glue import sliced
-from ._operators import choice, in_dtype, known, operator
+from .._core.arrays import is_float
+from .._graph import glue
+from .._resize.sampling import read_fraction
+from ._operators import Value, choice, in_dtype, known, known_axes, operator
 
 _METHODS = {"nearest": "nearest", "linear": "linear", "cubic": "cubic"}
 _ROUNDINGS = {
@@ -17,9 +18,9 @@ _ROUNDINGS = {
     "floor": "floor",
     "ceil": "ceil",
 }
-_FROM_THE_START = ("half_pixel", "pytorch_half_pixel", "asymmetric")  # positions do not depend on where the data ends
+_SPELLED_ALIKE = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "asymmetric", "align_corners")
 _COORDINATES = {
-    **{name: name for name in (*_FROM_THE_START, "half_pixel_symmetric", "align_corners")},
+    **{name: name for name in _SPELLED_ALIKE},
     "tf_crop_and_resize": "crop_and_resize",
     "tf_half_pixel_for_nn": "half_pixel",
 }
@@ -30,45 +31,48 @@ _SHIFTED_ROUNDINGS = {"floor": "round_half_up", "round_prefer_floor": "ceil"}
 class _Target(NamedTuple):
     """What becomes of one axis."""
 
-    size: int | None = None
-    scale: float | None = None
+    size: int
+    scale: Fraction = Fraction(1)
     roi: tuple[float, float] = (0, 1)
 
 
-def _on_axes(x: Any, targets: dict[int, _Target], options: dict[str, Any]) -> Any:
-    changed = [
-        axis
-        for axis, (size, scale, roi) in targets.items()
-        if size not in (None, x.shape[axis]) or scale not in (None, 1) or roi != (0, 1)
-    ]
+def _by_scale(cells: int, scale: float) -> _Target:
+    """The size is ONNX Runtime's, which multiplies in float32. Exporters count on how that rounds."""
+    factor = np.float32(scale)
+    if not 0 < factor < np.inf or (product := factor * np.float32(cells)) == np.inf:
+        raise ValueError(f"each of scales must be positive and give a finite size, but one is {scale}")
+    size = int(product)
+    is_quotient = cells and np.float32(size / cells) == factor
+    return _Target(size, Fraction(size, cells) if is_quotient else read_fraction("each of scales", factor))
+
+
+def _by_sizes(cells: list[int], sizes: list[int], policy: str) -> list[_Target]:
+    if min(sizes) < 0:
+        raise ValueError(f"sizes must not be negative, but is {sizes}")
+    scales = [Fraction(size, count) if count else Fraction(1) for size, count in zip(sizes, cells)]
+    pick = choice("keep_aspect_ratio_policy", policy, {"stretch": None, "not_larger": min, "not_smaller": max})
+    if pick is None:
+        return list(map(_Target, sizes, scales))
+    return [_Target(math.floor(count * pick(scales) + Fraction(1, 2)), pick(scales)) for count in cells]
+
+
+def _on_axes(x: Value, targets: list[_Target], options: dict[str, Any]) -> Value:
+    changed = [axis for axis, target in enumerate(targets) if target != _Target(x.shape[axis])]
     if not changed:
         return x
+    if not all(shape := [target.size for target in targets]):
+        return np.empty(shape, x.dtype)
     for data_format, spatial in (("channels_first", range(2, x.ndim)), ("channels_last", range(1, x.ndim - 1))):
         if len(spatial) <= 3 and all(axis in spatial for axis in changed):
-            by_size = targets[changed[0]].size is not None
-            rows = [targets.get(axis, _Target(x.shape[axis], 1)) for axis in spatial]
-            sizes, scales, rois = map(list, zip(*rows))
-            sampling: dict[str, Any] = {"size": sizes} if by_size else {"scale": scales}
-            region: dict[str, Any] = {"roi": rois} if options["coordinate_mode"] == "crop_and_resize" else {}
-            return nn.resize(x, data_format=data_format, **sampling, **region, **options)
+            sizes, scales, rois = zip(*[targets[axis] for axis in spatial])
+            roi = rois if options["coordinate_mode"] == "crop_and_resize" else None
+            return glue.resample(x, sizes, scales, roi=roi, data_format=data_format, **options)
     for axis in changed:
         before, after = x.shape[:axis], x.shape[axis + 1 :]
-        y = _on_axes(x.reshape(math.prod(before), x.shape[axis], math.prod(after)), {1: targets[axis]}, options)
-        x = y.reshape(*before, y.shape[1], *after)
+        x = x.reshape(math.prod(before), x.shape[axis], math.prod(after))
+        x = _on_axes(x, [_Target(x.shape[0]), targets[axis], _Target(x.shape[2])], options)
+        x = x.reshape(*before, x.shape[1], *after)
     return x
-
-
-def _in_proportion(x: Any, sizes: dict[int, int], pick: Any, options: dict[str, Any]) -> Any:
-    """Resize by one scale, the least or the greatest of those that `sizes` imply, to sizes that are rounded."""
-    scale = pick(Fraction(size, x.shape[axis]) for axis, size in sizes.items())
-    sizes = {axis: math.floor(x.shape[axis] * scale + Fraction(1, 2)) for axis in sizes}
-    if options["coordinate_mode"] not in _FROM_THE_START or options.get("exclude_outside"):
-        return _on_axes(x, {axis: _Target(size) for axis, size in sizes.items()}, options)
-    # `nn.resize` rounds sizes down, so it gets more of the edge to read where ONNX rounds up.
-    more = [max(math.ceil(sizes[axis] / scale) - size, 0) if axis in sizes else 0 for axis, size in enumerate(x.shape)]
-    x = nn.pad(x, [(0, cells) for cells in more], "edge") if any(more) else x
-    y = _on_axes(x, dict.fromkeys(sizes, _Target(scale=float(scale))), options)
-    return sliced(y, {axis: slice(size) for axis, size in sizes.items()}) if any(more) else y
 
 
 @operator("Resize")
@@ -103,18 +107,17 @@ def resize(
     options |= {"cubic_coeff": cubic_coeff_a} if mode == "cubic" else {}
     options |= {"extrapolation_value": extrapolation_value} if crops else {}
 
-    axes = [read_axis("each of axes", axis, x.ndim) for axis in axes or range(x.ndim)]
+    axes = known_axes(axes or None, x.ndim)
     sizes, scales, roi = known(sizes), known(scales), (known(roi) if crops else [])
     if len(sizes + scales) != len(axes) or (sizes and scales) or len(roi) not in (0, 2 * len(axes)):
         raise ValueError(f"either sizes or scales must hold a number, and roi two, for each of {len(axes)} axes")
-    policies = {"stretch": None, "not_larger": min, "not_smaller": max}
-    if sizes and (pick := choice("keep_aspect_ratio_policy", keep_aspect_ratio_policy, policies)):
-        if roi:
-            raise ValueError("keep_aspect_ratio_policy cannot be combined with a region of interest")
-        return in_dtype(_in_proportion(x, dict(zip(axes, sizes)), pick, options), x.dtype)
-    regions = list(zip(roi, roi[len(axes) :])) or [(0, 1)] * len(axes)
-    targets = map(_Target, sizes or [None] * len(axes), scales or [None] * len(axes), regions)
-    return in_dtype(_on_axes(x, dict(zip(axes, targets)), options), x.dtype)
+    cells, targets = [x.shape[axis] for axis in axes], list(map(_Target, x.shape))
+    found = _by_sizes(cells, sizes, keep_aspect_ratio_policy) if sizes else list(map(_by_scale, cells, scales))
+    for axis, target, region in zip(axes, found, list(zip(roi, roi[len(axes) :])) or [(0, 1)] * len(axes)):
+        targets[axis] = target._replace(roi=region)
+    y = _on_axes(x, targets, options)
+    # Truncating would turn a flat 255 into 254 wherever the weights sum to a hair less than 1.
+    return in_dtype(glue.rounded(y) if is_float(y.dtype) and not is_float(x.dtype) else y, x.dtype)
 
 
 @operator("Upsample")

@@ -18,7 +18,9 @@ def _geometry(auto_pad: str = "NOTSET", pads: Any = None, strides: Any = None, d
         raise ValueError(f"pads must hold two numbers for each spatial axis, not {pads}")
     widths = list(zip(pads, pads[len(pads) // 2 :])) if pads else 0
     padding = choice(
-        "auto_pad", auto_pad, {"NOTSET": widths, "VALID": 0, "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
+        "auto_pad",
+        auto_pad or "NOTSET",
+        {"NOTSET": widths, "VALID": 0, "SAME_UPPER": "same", "SAME_LOWER": "same_lower"},
     )
     return {"stride": strides or 1, "padding": padding, "dilation": dilations or 1, "data_format": _FORMAT}
 
@@ -60,13 +62,13 @@ def conv_transpose(
 
 
 def _pooling(kernel_shape: list[int], ceil_mode: int = 0, **window: Any) -> dict[str, Any]:
-    ceil = ceil_mode and window.get("auto_pad", "NOTSET") == "NOTSET"  # automatic padding fixes the size by itself
+    ceil = ceil_mode and window.get("auto_pad", "") in ("", "NOTSET")  # automatic padding fixes the size by itself
     return {"kernel": kernel_shape, "round_mode": "ceil" if ceil else "floor", **_geometry(**window)}
 
 
 @operator("MaxPool")
-def max_pool(x: Any, *, storage_order: int = 0, outputs: int, **window: Any) -> Any:
-    if outputs == 1:
+def max_pool(x: Any, *, storage_order: int = 0, outputs: list[bool], **window: Any) -> Any:
+    if not any(outputs[1:]):
         return nn.pool(x, **_pooling(**window))
     y, positions = nn.pool(x, return_indices=True, **_pooling(**window))
     spatial, pixels = x.shape[2:], math.prod(x.shape[2:])
@@ -101,15 +103,15 @@ def batch_norm(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
-    outputs: int,
-) -> Any:
+    outputs: list[bool],
+) -> tuple[Any, ...]:
     channels = x.shape[1] if x.ndim > 1 else 1
     data = x if 2 <= x.ndim <= 5 else x.reshape(x.shape[0], channels, math.prod(x.shape[2:]))
-    if not training_mode and outputs == 1:
-        return nn.batch_norm(data, scale, bias, mean, var, eps=epsilon, data_format=_FORMAT).reshape(x.shape)
+    if not training_mode and not any(outputs[1:]):
+        return (nn.batch_norm(data, scale, bias, mean, var, eps=epsilon, data_format=_FORMAT).reshape(x.shape),)
     y, *found = nn.batch_norm_training(data, scale, bias, eps=epsilon, data_format=_FORMAT)
     running = [
         in_dtype(nn.add(nn.multiply(old, momentum), nn.multiply(new, 1 - momentum)), old.dtype)
         for old, new in zip((mean, var), found)
     ]
-    return y.reshape(x.shape), *running, *found
+    return y.reshape(x.shape), *running, *[in_dtype(statistic, x.dtype) for statistic in found]
