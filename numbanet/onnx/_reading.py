@@ -85,12 +85,14 @@ def _array(tensor: Any, path: Path | None) -> np.ndarray:
             dense = np.zeros(shape, values.dtype)
             dense.put(indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape), values)
         return dense
+    fault = f"the tensor {tensor.name!r} is damaged"
     if onnx.external_data_helper.uses_external_data(tensor):
         if path is None:
             raise ValueError(f"the external data of {tensor.name!r} is not loaded: pass the path of the model's file")
-        with _refusing(f"the external data of {path} is missing or damaged"):
+        fault = f"the external data of {path} is missing or damaged"
+        with _refusing(fault):
             load_external_data(tensor, path)
-    with _refusing(f"the tensor {tensor.name!r} is damaged"):
+    with _refusing(fault):
         array = onnx.numpy_helper.to_array(tensor)
     return shared(clean(f"the tensor {tensor.name!r}", array))
 
