@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -135,3 +136,13 @@ def test_bad_arguments():
         nn.batch_norm_training(x, ones, ones, eps=-1)
     with pytest.raises(ValueError, match="dy has shape"):
         nn.batch_norm_backward(x, x[:1], ones, ones, ones)
+
+
+@pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+def test_statistics_and_parameter_gradients_of_half_precision_are_float32(half):
+    x, one = np.array([[-300], [300]], half), np.ones(1, half)
+    y, mean, var = nn.batch_norm_training(x, one, 0 * one)
+    dx, dscale, dbias = nn.batch_norm_backward(x, np.array([[0], [1]], half), one, mean, var)
+    assert y.dtype == dx.dtype == half
+    np.testing.assert_array_equal(np.stack([mean, var, dscale, dbias]), np.float32([[0], [9e4], [1], [1]]), strict=True)
+    assert nn.batch_norm(x, one, 0 * one, mean, var).tolist() == y.tolist() == [[-1], [1]]

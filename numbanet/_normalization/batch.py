@@ -203,7 +203,7 @@ class _Problem:
         else:
             inputs = self._sums(passes.near_mean, *further), *passes.inputs
             y = self.apply(passes.formula, self.tables(passes.numbers, count, inputs, statistics), *further)
-        return tuple(cast(array, self.dtype) for array in (y, *statistics))
+        return cast(y, self.dtype), *statistics  # which would overflow half precision
 
 
 def plan_batch_norm(
@@ -242,12 +242,18 @@ def batch_norm(
 
 
 def batch_norm_training(x: Any, scale: Any, bias: Any, *, eps: float = 1e-5, data_format: Any = "NCHW") -> Any:
-    """`batch_norm` with the batch's own statistics. Returns `(y, mean, var)`; the variance is the biased one."""
+    """`batch_norm` with the batch's own statistics. Returns `(y, mean, var)`; the variance is the biased one.
+
+    The statistics of half-precision data are float32.
+    """
     return call(plan_batch_norm_training, (x, scale, bias), {"eps": eps, "data_format": data_format})
 
 
 def batch_norm_backward(
     x: Any, dy: Any, scale: Any, mean: Any, var: Any, *, eps: float = 1e-5, data_format: Any = "NCHW"
 ) -> Any:
-    """The gradients `(dx, dscale, dbias)` of `batch_norm_training`, given the statistics that it returned."""
+    """The gradients `(dx, dscale, dbias)` of `batch_norm_training`, given the statistics that it returned.
+
+    For half-precision data, `dscale` and `dbias` are float32.
+    """
     return call(plan_batch_norm_backward, (x, dy, scale, mean, var), {"eps": eps, "data_format": data_format})
