@@ -7,13 +7,14 @@ from .tensor_cases import assert_same, sample
 
 
 def reference(x, indices, updates, axis, reduction):
-    y, counts = x.copy(), np.ones(x.shape, np.int8 if x.dtype.kind == "i" else np.float32)
+    y = x.astype(np.result_type(x, float) if x.dtype.kind in "fc" else x.dtype)
+    counts = np.ones(x.shape, np.int8 if x.dtype.kind == "i" else np.float32)
     for position in np.ndindex(indices.shape):
         cell = list(position)
         cell[axis] = indices[position]
         y[tuple(cell)] = updates[position] if reduction in ("update", "none") else y[tuple(cell)] + updates[position]
         counts[tuple(cell)] += 1
-    return y / counts if reduction == "mean" else y
+    return (y / counts if reduction == "mean" else y).astype(x.dtype)
 
 
 def problem(shape, index_shape, axis, dtype):
@@ -31,6 +32,8 @@ def problem(shape, index_shape, axis, dtype):
         ((4, 5, 6), (4, 4, 9), -1),
         ((40, 150), (300, 150), 0),
         ((4, 5), (0, 5), 0),
+        ((9, 3, 70), (2, 2, 30), 0),
+        ((9, 3, 70), (4, 2, 20), -1),
     ],
 )
 def test_agrees_with_a_loop(shapes, reduction):
@@ -45,6 +48,20 @@ def test_dtypes_stay_exact(dtype, reduction):
     for axis in (0, 1):
         arguments = problem((5, 6), (4, 6), axis, dtype)
         assert_same(nn.scatter(*arguments, reduction=reduction), reference(*arguments, reduction))
+
+
+@pytest.mark.parametrize("size", [1, 20000])
+@pytest.mark.parametrize("dtype", ["f4", "c8"])
+def test_many_small_updates_are_not_lost_beside_a_large_value(dtype, size):
+    x, indices, ones = np.full(size, 2**24, dtype), np.full(1000, -1), np.ones(1000, dtype)
+    assert_same(nn.scatter(x, indices, ones, reduction="sum"), np.array([*x[1:], 16778216], dtype))
+    assert_same(nn.scatter(x, indices, ones, reduction="mean"), np.array([*x[1:], 16778216 / 1001], dtype))
+    plan = nn.plan(nn.scatter, x, indices, nn.Input(1000, dtype), reduction="sum")
+    assert [plan(ones * k)[-1] for k in (1, 2)] == [16778216, 16779216]
+
+
+def test_updates_are_not_rounded_to_half_precision_before_their_sum():
+    assert_same(nn.scatter(np.float16([1]), [0, 0], np.float32([1e5, -99999]), reduction="sum"), np.float16([2]))
 
 
 def test_the_mean_of_integers_rounds_down_without_overflow():

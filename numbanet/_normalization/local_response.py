@@ -15,6 +15,7 @@ from .._core.steps import Static
 from .._core.tensors import Tensor
 from .._simd import Vector, fma, splat, sqrt
 from .._simd.elementary import exp, log
+from .._tensor.promotion import summable
 from .channel_windows import Operands, Window, plan_window_sums, sum_channels_first, sum_channels_last
 
 _MOST_QUARTERS = 16
@@ -64,6 +65,7 @@ def plan_lrn(
     settings = Settings(k, alpha / size, beta, Static(int(4 * beta) if 4 * beta in range(_MOST_QUARTERS + 1) else None))
     program.describe(operation, mode)
     x, dtype = as_float("x", x)
+    x = summable(x, min(size, layout.channels))
     # With one pixel the formats are the same, and only channels can fill a vector.
     kernel = lookup(operation, mode, layout.format if layout.pixels > 1 else DataFormat.NHWC).kernel
     sums, window = functools.partial(plan_window_sums, kernel, layout), Window((size - 1) // 2, size // 2)

@@ -10,11 +10,12 @@ from .._core.dispatch import lookup, register
 from .._core.enums import DataFormat
 from .._core.program import Program
 from .._core.tensors import Tensor
-from .._core.windows import Axis
+from .._core.windows import Axis, ceil_div
 from .._runtime.memory import require_memory
 from .._separable import Taps, apply_taps, mix_axes
 from .._tensor.arithmetic import product
 from .._tensor.maps import map_broadcast
+from .._tensor.promotion import summable
 from .folds import Cells, Fold
 from .forward import comparable, fold_windows, position_dtype
 from .geometry import MAX_MODES, MODES, Pooling, Windows, read_pooling
@@ -32,7 +33,8 @@ def _max_gradient(kernel: Any, x: Tensor, dy: Tensor, indices: Tensor | None, po
         indices = cast(indices, np.int64)
     else:
         raise TypeError(f"indices has dtype {indices.dtype}, but it must hold integers")
-    return plan_routes(kernel, dy, indices, pooling).reshape(x.shape)
+    overlapping = math.prod(min(axis.outputs, axis.kernel, ceil_div(axis.span, axis.stride)) for axis in pooling.axes)
+    return plan_routes(kernel, summable(dy, overlapping), indices, pooling).reshape(x.shape)
 
 
 def _windows_over_each_cell(axis: Axis, windows: Windows) -> Taps:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from .._core.arrays import FLOAT64
 from .._core.casts import as_float, cast
 from .._core.dispatch import lookup, register
 from .._core.enums import DataFormat, ReduceMode
@@ -12,6 +11,7 @@ from .._core.layouts import Layout, read_layout
 from .._core.options import read_flag
 from .._core.program import Program
 from .._core.tensors import Tensor
+from .._tensor.promotion import summable
 from .._tensor.reduction import reduce
 from .._tensor.reduction_kernels import fold_columns
 from .across_planes import has_short_rows, plan_across_planes
@@ -21,8 +21,6 @@ from .folds import Cells, Fold
 from .geometry import MAX_MODES, MODES, Pooling, read_mode, read_pooling
 from .small_planes import has_small_planes, plan_small_planes, pool_small_planes
 from .strips import fits_strips, plan_strips
-
-_LONGEST_FLOAT32_SUM = 4096
 
 for _mode in MODES:
     register("pool", _mode, pool_channels_first, plan_channels_first, data_formats=[DataFormat.NCHW])
@@ -41,6 +39,16 @@ def position_dtype(pooling: Pooling) -> np.dtype:
     return np.dtype(np.int32 if pooling.layout.pixels < np.iinfo(np.int32).max else np.int64)
 
 
+def _goes_by_lines(x: Tensor, pooling: Pooling) -> bool:
+    return pooling.layout.run == 1 and fits_lines(pooling) and not has_short_rows(x, pooling)
+
+
+def _longest_sum(x: Tensor, pooling: Pooling) -> int:
+    """By lines, a window's rows are added first and then its columns, so it may have several times as many cells."""
+    taps, columns = pooling.taps, pooling.axes[-1].kernel
+    return max(taps // columns + columns, taps // 8) if _goes_by_lines(x, pooling) else taps
+
+
 def fold_windows(x: Tensor, y: Cells, pooling: Pooling) -> None:
     if x.size == 0:
         return
@@ -54,7 +62,7 @@ def fold_windows(x: Tensor, y: Cells, pooling: Pooling) -> None:
         plan_across_planes(x, y, pooling, index_dtype)
         return
     # With one channel the formats are the same, and either kernel will do.
-    data_format = DataFormat.NCHW if pooling.layout.run == 1 and fits_lines(pooling) else DataFormat.NHWC
+    data_format = DataFormat.NCHW if _goes_by_lines(x, pooling) else DataFormat.NHWC
     kernel, plan_kernel = lookup("pool", pooling.mode, data_format)
     plan_kernel(kernel, x, y, pooling, index_dtype)
 
@@ -67,8 +75,8 @@ def plan_pool(program: Program, x: Tensor, *, return_indices: Any, **window: Any
         return _reduce_planes("pool", x, pooling.layout, pooling.mode)
     program.describe("pool", pooling.mode)
     x, dtype = as_float("x", x) if pooling.fold is Fold.SUM else comparable(x)
-    if pooling.fold is Fold.SUM and pooling.taps > _LONGEST_FLOAT32_SUM:
-        x = cast(x, FLOAT64)
+    if pooling.fold is Fold.SUM and x.size:
+        x = summable(x, _longest_sum(x, pooling))
     y = program.tensor(pooling.out_shape, x.dtype)
     indices = program.tensor(pooling.out_shape, np.int64) if return_indices else None
     fold_windows(x, Cells(y, indices), pooling)

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.casts import outgrows_cache
+from .._core.casts import cast, outgrows_cache
 from .._core.layouts import Layout
 from .._core.tensors import Tensor
 from .._core.windows import ceil_div, round_up
 from .._simd import lanes
 from .._simd.runs import run_width
 from .._tensor.plane_groups import strip_width, suits_strips
+from .._tensor.promotion import summable
 from . import phases
 from .mixing import FEW_TAPS, LaneTaps, Tiling, Variant
 from .periods import find_pattern
@@ -30,7 +31,8 @@ _MOST_LANE_ENTRIES = 1 << 23
 
 def apply_taps(kernel: Any, x: Tensor, layout: Layout, axes: Sequence[Taps]) -> Tensor:
     """Map `x`, which has the batch and channels of `layout`, along each spatial axis. The result is flat."""
-    planes, run = layout.planes, layout.run
+    planes, run, dtype = layout.planes, layout.run, x.dtype
+    x = summable(x, sum(int(taps.count.max(initial=0)) for taps in axes))
     passes = [[number] for number, taps in enumerate(axes) if not taps.is_identity]
     if len(passes) > 1 and passes[-2][0] + 1 == passes[-1][0]:
         passes[-2:] = [passes[-2] + passes[-1]]
@@ -40,7 +42,7 @@ def apply_taps(kernel: Any, x: Tensor, layout: Layout, axes: Sequence[Taps]) -> 
         outer, inner = planes * math.prod(sizes[: numbers[0]]), math.prod(sizes[numbers[-1] + 1 :]) * run
         x = _plan_pass(kernel, x, outer, axes[numbers[0]] if len(numbers) == 2 else None, axes[numbers[-1]], inner)
         sizes = [axes[number].outputs if number in numbers else size for number, size in enumerate(sizes)]
-    return x
+    return cast(x, dtype)
 
 
 def _even_pieces(count: int, longest: int) -> np.ndarray:

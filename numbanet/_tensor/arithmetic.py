@@ -17,7 +17,7 @@ from .._core.program import Program
 from .._core.tensors import Tensor
 from .._simd import Vector, isnan, maximum, minimum, where
 from .maps import Formula, broadcast_shape, map_broadcast, map_cells
-from .promotion import common_dtype, read_arrays, settle_scalars
+from .promotion import common_dtype, read_arrays, settle_scalars, sum_dtype
 
 # How many arrays one pass combines. Each count is a compiled variant, and more streams than this gain little.
 _MOST_INPUTS = 4
@@ -64,9 +64,12 @@ def combined(formula: Formula, arrays: Sequence[Tensor], by: Any = map_cells) ->
     if dtype.kind == "b" and formula is total:
         formula = largest
     computed = FLOAT32 if is_half(dtype) else dtype
-    result, *rest = (cast(x, computed) for x in arrays)
-    for first in range(0, len(rest), _MOST_INPUTS - 1):
-        result = map_broadcast(formula, [result, *rest[first : first + _MOST_INPUTS - 1]], computed, by=by)
+    if formula is total:
+        computed = sum_dtype(computed, len(arrays))
+    result = cast(arrays[0], computed)
+    for first in range(1, len(arrays), _MOST_INPUTS - 1):
+        more = [cast(x, computed) for x in arrays[first : first + _MOST_INPUTS - 1]]
+        result = map_broadcast(formula, [result, *more], computed, by=by)
     return cast(result, dtype)
 
 

@@ -18,6 +18,7 @@ from .._core.tensors import Tensor
 from .maps import as_words, sliced
 from .padding_kernels import PaddedAxis, Padding, fold_padding, pad_rows
 from .padding_modes import border_indices, read_padding_mode
+from .promotion import summable
 from .walks import cut, line_lanes, strides_of
 
 Widths = Sequence[tuple[int, int]]
@@ -113,8 +114,16 @@ def padded(x: Tensor, widths: Widths, mode: PaddingMode | str = PaddingMode.CONS
     return y
 
 
+def _most_copies(size: int, before: int, after: int, mode: PaddingMode | str) -> int:
+    """How often the most repeated cell of an axis appears in the padded one."""
+    return 1 + int(np.bincount(border_indices(size, before, after, mode)).max(initial=0))
+
+
 def _folded(dy: Tensor, widths: Widths, mode: PaddingMode | str) -> Tensor:
     """Add the padding of `dy` to the cells that it repeats, two axes at a time from the last."""
+    if dy.size:
+        copies = [_most_copies(size - sum(pair), *pair, mode) for size, pair in zip(dy.shape, widths)]
+        dy = summable(dy, math.prod(copies))
     widths, program = [(0, 0), *widths], dy.program
     dy = dy.at(0, (1, *dy.shape))
     while any(map(any, widths)):

@@ -1,17 +1,28 @@
-"""NumPy's rules for the dtype of several arrays, under which a Python scalar adopts the dtype of the others."""
+"""The dtype of a long sum, and NumPy's rules for that of several arrays, under which a Python scalar adopts theirs."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .._core.arrays import FLOAT32, as_array, is_half
+from .._core.arrays import FLOAT32, FLOAT64, as_array, is_half
 from .._core.casts import cast, fill
 from .._core.tensors import Recorder, Tensor
 from .maps import move
 from .walks import Loop
 
 _WEAK = (bool, int, float)
+# Each addition may lose 2⁻²⁴ of the running total, so this many lose at most 3e-5 of it.
+_LONGEST_FLOAT32_SUM = 512
+
+
+def sum_dtype(dtype: np.dtype, terms: int) -> np.dtype:
+    """The dtype in which to add this many terms of `dtype`, one after another."""
+    return FLOAT64 if dtype == FLOAT32 and terms > _LONGEST_FLOAT32_SUM else dtype
+
+
+def summable(x: Tensor, terms: int) -> Tensor:
+    return cast(x, sum_dtype(x.dtype, terms))
 
 
 def common_dtype(dtypes: Sequence[np.dtype]) -> np.dtype:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.arrays import FLOAT32, is_half
+from .._core.arrays import FLOAT32, FLOAT64, is_half
 from .._core.calls import call
 from .._core.casts import CHUNK, cast, copy, fill
 from .._core.dispatch import lookup, register
@@ -35,6 +35,7 @@ from .promotion import promoted, real_parts
 from .walks import Loop, Walk, blocks, corners, fitted_cover, loops_over, merged, plan_walk, strides_of, take
 
 _LEAST_COLUMNS = 64  # narrower tasks would fight over cache lines
+_SPARSE = 8  # cells of x for each update, above which two more visits to its cell cost less than two casts of x
 
 
 @traced
@@ -59,29 +60,34 @@ class Line(NamedTuple):
     strides: tuple[int, ...]
 
 
-def _update(arrays: list[Pointer], line: Line, combine: Formula) -> None:
+def _update(arrays: list[Pointer], line: Line, combine: Formula | None) -> None:
     index_at, update_at, line_start = arrays
     index = convert(index_at[0], np.int64)
     index = where(index < 0, index + line.size, index)
     with when(reinterpret(index, np.uint64) < convert(line.size, np.uint64)):  # safe even if the indices have changed
-        cell = line_start + index * line.strides[2]
-        cell[0] = combine(cell[0], update_at[0])
+        cell = index * line.strides[2]
+        if combine is None:
+            line_start[cell] = update_at[cell]
+        else:
+            line_start[cell] = combine(line_start[cell], convert(update_at[0], line_start.dtype))
 
 
 @traced
-def _scatter_blocks(task: Any, arrays: tuple[Pointer, ...], walk: Walk, line: Line, combine: Formula) -> None:
+def _scatter_blocks(task: Any, arrays: tuple[Pointer, ...], walk: Walk, line: Line, combine: Formula | None) -> None:
+    along = line.strides[0], 0 if combine is None else line.strides[1], 0
     for block in blocks(walk.grid, task):
         starts = corners(walk, block, arrays)
         for row in loop(block.rows):
             for single in either(block.columns == 1):
                 for k in loop(line.updates):
                     for column in [0] if single else loop(block.columns):
-                        steps = zip(starts, walk.row_strides, (*line.strides[:2], 0), walk.column_strides)
+                        steps = zip(starts, walk.row_strides, along, walk.column_strides)
                         _update([start + (row * a + k * b + column * c) for start, a, b, c in steps], line, combine)
 
 
 @kernel
-def scatter_lines(task: int, indices: In, updates: In, y: Out, walk: Walk, line: Line, combine: Formula) -> None:
+def scatter_lines(task: int, indices: In, updates: In, y: Out, walk: Walk, line: Line, combine: Formula | None) -> None:
+    """With no `combine`, `updates` has the shape of `y`, and the cells that the indices name are copied from it."""
     _scatter_blocks(task, (indices, updates, y), walk, line, combine)
 
 
@@ -100,7 +106,7 @@ for _mode in Reduction:
     register("scatter", _mode, scatter_lines, _replace if _mode in (Reduction.UPDATE, Reduction.NONE) else operator.add)
 
 
-def _scatter_into(y: Tensor, indices: Tensor, updates: Tensor, axis: int, by: Any, combine: Formula) -> Tensor:
+def _scatter_into(y: Tensor, indices: Tensor, updates: Tensor, axis: int, by: Any, combine: Formula | None) -> Tensor:
     """`updates` may be one number, and may have further axes, as `y` then has."""
     index_strides = strides_of(indices.shape) + [0] * (y.ndim - indices.ndim)
     shape = indices.shape + y.shape[indices.ndim :]
@@ -111,6 +117,13 @@ def _scatter_into(y: Tensor, indices: Tensor, updates: Tensor, axis: int, by: An
     walk, line = plan_walk(y.program, others, cells), Line(count, y.shape[axis], strides)
     y.program.step(by, walk.grid.tasks, indices, updates, y, walk, line, combine, cycles=3 * indices.size)
     return y
+
+
+def _add_few(x: Tensor, indices: Tensor, updates: Tensor, axis: int, by: Any) -> Tensor:
+    """A sum in float64 that widens only the cells that get updates."""
+    totals = _scatter_into(x.program.tensor(x.shape, FLOAT64), indices, x, axis, by, None)
+    _scatter_into(totals, indices, updates, axis, by, operator.add)
+    return _scatter_into(copy(x), indices, totals, axis, by, None)
 
 
 def _check_shapes(x: Tensor, indices: Tensor, updates: Tensor, axis: int) -> None:
@@ -133,7 +146,8 @@ def _plan_scatter(
     _check_shapes(x, indices, updates, axis)
     program.describe("scatter", reduction)
     by, combine = lookup("scatter", reduction)
-    updates, dtype, shape, size = promoted(updates, x.dtype, "updates"), x.dtype, x.shape, x.shape[axis]
+    dtype, shape, size = x.dtype, x.shape, x.shape[axis]
+    updates = promoted(updates, FLOAT32 if is_half(dtype) and combine is operator.add else dtype, "updates")
     if indices.size == 0:
         return x
     error = f"indices holds a value outside [{-size}, {size}), the range of axis {axis} of x"
@@ -142,16 +156,21 @@ def _plan_scatter(
 
     if dtype.kind == "c":
         x, updates = real_parts(x), real_parts(updates)
-    computed = FLOAT32 if is_half(dtype) and combine is operator.add else x.dtype
+    computed = updates.dtype
     if reduction is Reduction.MEAN and dtype.kind in "biu":
         computed = np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
     elif reduction is Reduction.REDUCTION_SUM and dtype.kind == "b":
         combine = larger
-    y = _scatter_into(copy(x, program.tensor(x.shape, computed)), indices, cast(updates, computed), axis, by, combine)
+    widens = computed == FLOAT32 and combine is operator.add  # a float32 total stalls where many updates meet
+    if widens and reduction is Reduction.REDUCTION_SUM and x.size > _SPARSE * updates.size:
+        y = _add_few(cast(x, computed), indices, updates, axis, by)
+    else:
+        y = copy(x, program.tensor(x.shape, FLOAT64 if widens else computed))
+        _scatter_into(y, indices, cast(updates, computed), axis, by, combine)
     if reduction is Reduction.MEAN:
         counts = fill(program.tensor(x.shape, np.int64), 1)
         counts = _scatter_into(counts, indices, program.constant(1, np.int64), axis, by, combine)
-        y = map_broadcast(_average, [y, counts], computed)
+        y = map_broadcast(_average, [y, counts], y.dtype)
     return cast(y, x.dtype).view(dtype).at(0, shape)
 
 
