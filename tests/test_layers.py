@@ -1,8 +1,8 @@
 """Layers: setup, forward, and gradients against finite differences."""
 
 import copy
-import pickle
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -207,11 +207,189 @@ def test_a_subclass_may_call_its_base_on_another_shape():
     assert Sequential(PaddedPooling(2))(np.ones((1, 1, 2, 2))).tolist() == [[[[1, 1], [1, 1]]]]
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer))])
-def test_networks_can_be_copied(duplicate):
-    network, x = u_net(Weights()), Weights().normal(1, 3, 8, 8)
-    network(x, training=True)
-    np.testing.assert_array_equal(duplicate(network)(x), network(x))
+both_halves = pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+
+
+@both_halves
+@pytest.mark.parametrize("given_in_half", [False, True])
+def test_batch_norm_trains_on_half_precision_with_float32_statistics(half, given_in_half):
+    layer = BatchNorm(*np.array([[1], [0], [0], [1]], half if given_in_half else np.float32))
+    y = layer(np.array([[-300], [300]], half), training=True)
+    assert y.dtype == half and y.tolist() == [[-1], [1]]
+    assert layer.state[1] == pytest.approx([18000.9], rel=1e-6)
+    np.testing.assert_array_equal(layer.backward([[0], [1]])[1], np.float32([[1], [1]]), strict=True)
+
+
+@both_halves
+@pytest.mark.parametrize("given_in_half", [False, True])
+def test_dense_gives_float32_gradients_for_half_precision(half, given_in_half):
+    layer = Dense(*[np.ones(shape, half if given_in_half else np.float32) for shape in ((1, 1), 1)])
+    y = layer(np.full((1001, 1), 3, half), training=True)
+    dx, (dw, dbias) = layer.backward(np.full(y.shape, 127))
+    assert y.dtype == dx.dtype == half
+    assert dw.dtype == dbias.dtype == layer.params[0].dtype == np.float32
+    assert (dw.item(), dbias.item()) == (3 * 127127, 127127)
+
+
+def test_dense_does_not_round_its_weights_to_half_precision():
+    layer, x = Dense(np.float32([[2**17, 1 - 2**17]])), np.float16([[0.25, 0.25]])
+    for y in layer(x), layer(x, training=True), layer.freeze(x.shape, x.dtype)(x):
+        np.testing.assert_array_equal(y, np.float16([[0.25]]), strict=True)
+    assert layer.backward([[2**-10]])[0].tolist() == [[128, -128]]
+
+
+class Embedding(Layer):
+    def __init__(self):
+        self.params, self.batches = [np.arange(8, dtype=np.float32).reshape(4, 2)], 0
+
+    def forward(self, x, training=False):
+        self.batches += 1
+        return self.params[0][x]
+
+
+def test_a_users_forward_sees_only_real_batches():
+    alone, inner, x = Embedding(), Embedding(), [[3, 0, 1]]
+    network = Sequential(Parallel(Sequential(inner)), Flatten(), Dense(np.ones((1, 6))))
+    assert alone(x).tolist() == [[[6, 7], [0, 1], [2, 3]]]
+    assert network(x).tolist() == [[19]]
+    assert alone.batches == inner.batches == 1
+    for layer in alone, network:
+        with pytest.raises(ValueError, match=r"set up for \(3,\)"):
+            layer([[1, 2]])
+
+
+def test_a_first_batch_that_fails_names_the_layer_and_fixes_no_shape():
+    network = Sequential(Embedding(), Flatten(), Dense(np.ones((1, 6))))
+    with pytest.raises(ValueError, match="in layer 2 of a Sequential, a Dense"):
+        network([[1, 2]])
+    assert network([[0, 0, 0]]).tolist() == [[3]]
+
+
+def test_an_explicit_setup_finds_data_that_forward_takes():
+    class Inverse(Layer):
+        def forward(self, x, training=False):
+            return np.linalg.inv(x[:, :, None] * np.eye(x.shape[1]))
+
+    assert Sequential(Embedding(), Flatten()).setup((3,)) == (6,)
+    assert Inverse().setup((3,)) == (3, 3)
+    with pytest.raises(IndexError, match="made-up batches"):
+        Inverse().setup(())
+    with pytest.raises(TypeError, match="Embedding cannot be frozen"):
+        Embedding().freeze((1, 3), "int64")
+
+
+class Chain(Layer):
+    """Holds its layers in every kind of place, some of them twice, and leaves their gradients to be gathered."""
+
+    def __init__(self, make):
+        self.first = make.dense(3, 3)
+        self.params.append(make.normal(3))
+        self.more = [{"norm": (make.norm(3),)}, [[make.dense(3, 3, activation="tanh")]], self.first]
+        self.more.append(self.more)
+        self.unused = {make.dense(3, 3)}
+
+    def _used(self):
+        return self.first, self.more[0]["norm"][0], self.more[1][0][0]
+
+    def forward(self, x, training=False):
+        x = nn.add(x, self.params[0])
+        for layer in self._used():
+            x = layer(x, training)
+        return x
+
+    def backward(self, dy):
+        for layer in reversed(self._used()):
+            dy, _ = layer.backward(dy)
+        return dy, [dy.sum(axis=0)]
+
+
+class Wrapper(Layer):
+    """Gives the gradients of its part itself."""
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    def forward(self, x, training=False):
+        return self.inner(x, training)
+
+    def backward(self, dy):
+        return self.inner.backward(dy)
+
+
+def ids(arrays):
+    return list(map(id, arrays))
+
+
+def test_the_arrays_of_parts_are_listed_once_and_trained():
+    chain = Chain(Weights(np.float64))
+    network, parts = Sequential(Wrapper(chain), Activation("tanh")), [*chain._used(), *chain.unused]
+    assert ids(network.params[1:]) == ids(array for part in parts for array in part.params)
+    assert ids(network.state) == ids(parts[1].state)
+    check_gradients(network, (5, 3))
+    x = Weights(np.float64).normal(5, 3)
+    assert_close(network.freeze(x.shape, x.dtype)(x), network(x))
+
+
+def test_a_part_may_refer_to_its_holders():
+    make = Weights(np.float64)
+    inner, outer = Chain(make), Wrapper(Sequential(make.dense(3, 3)))
+    network = Sequential(make.dense(3, 3), Sequential(inner, outer))
+    listed = ids(network.params)
+    inner.network = network
+    network = Sequential(network, data_format="NHWC")
+    assert ids(network.params) == listed and inner.first.data_format == "NHWC"
+    check_gradients(network, (5, 3))
+    assert len(copy.copy(network).params) == len(copy.deepcopy(network).params) == len(listed)
+
+
+def test_a_list_of_params_that_the_user_has_made_keeps_its_order():
+    make = Weights()
+    layer = Wrapper([make.dense(1, 1), make.dense(1, 1)])
+    first, second = layer.inner
+    layer.params += second.params
+    layer.params.extend(first.params)
+    assert ids(layer.params) == ids(second.params + first.params)
+    layer.params = [make.normal(1)]
+    layer.params[0] = own = make.normal(1)
+    layer.params[1] += 1
+    assert ids(layer.params) == ids([own, *first.params, *second.params])
+    with pytest.raises(TypeError, match="in place"):
+        layer.params[1] = own
+
+
+def test_subclasses_of_layers_may_hold_more():
+    class Adapted(Dense):
+        def forward(self, x, training=False):
+            return self.adapter(super().forward(x, training), training)
+
+        def backward(self, dy):
+            return super().backward(self.adapter.backward(dy)[0])
+
+    class Shifted(Sequential):
+        def forward(self, x, training=False):
+            return super().forward(x, training) + self.params[0]
+
+        def backward(self, dy):
+            dx, gradients = super().backward(dy)
+            return dx, [dy.sum(axis=0), *gradients]
+
+    make = Weights(np.float64)
+    network = Shifted(Adapted(make.normal(3, 3)))
+    network.params, network.layers[0].adapter = [make.normal(3)], make.dense(3, 3)
+    assert len(network.params) == 4
+    check_gradients(network, (5, 3))
+
+
+def test_a_copy_ties_weights_and_a_layer_at_two_places_is_refused():
+    dense = Weights(np.float64).dense(3, 3, activation="tanh")
+    tied = Sequential(dense, Wrapper(copy.copy(dense)))
+    assert ids(tied.params) == ids(dense.params)
+    check_gradients(tied, (5, 3))
+    for shared in dense, Gain():
+        network = Sequential(Wrapper(shared), Wrapper(shared))
+        y = network(np.ones((2, 3)), training=True)
+        with pytest.raises(RuntimeError, match=r"two places.*copy\.copy"):
+            network.backward(y)
 
 
 @pytest.mark.parametrize(

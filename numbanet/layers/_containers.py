@@ -1,5 +1,6 @@
 """Layers made of layers."""
 
+import contextlib
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,8 +11,10 @@ import numbanet as nn
 
 from .._core.arrays import FLOAT32
 from .._graph import Symbol
-from ._base import Layer, Shape
+from .._graph.symbols import as_tuple
+from ._base import Layer, Shape, sample_shape_of
 from ._functions import layout_of
+from ._params import gradients_of
 
 _MERGES = ("add", "multiply", "concat", None)
 
@@ -40,23 +43,52 @@ class _Container(Layer):
             if isinstance(layer, _Container):
                 yield from layer._descendants()
 
-    @property
-    def params(self) -> list[np.ndarray]:
-        return [array for layer in self.layers for array in layer.params]
+    def _parts(self) -> list[Layer]:
+        return list(self.layers) if self._built_in else super()._parts()
 
-    @property
-    def state(self) -> list[np.ndarray]:
-        return [array for layer in self.layers for array in layer.state]
+    def _setup_makes_up_data(self) -> bool:
+        is_usual = type(self).setup in (Sequential.setup, Parallel.setup)
+        return is_usual and any(layer._setup_makes_up_data() for layer in self.layers)
+
+    def _await_batch(self) -> None:
+        self._sample_shape = None
+
+    @contextlib.contextmanager
+    def _naming(self, index: int) -> Iterator[Layer]:
+        layer = self.layers[index]
+        try:
+            yield layer
+        except (TypeError, ValueError) as error:
+            error.add_note(f"in layer {index} of a {type(self).__name__}, a {type(layer).__name__}")
+            raise
 
     def _set_up_layer(self, index: int, sample_shape: Shape) -> Shape:
         layer = self.layers[index]
         if not layer._built_in and layer._sample_shape == sample_shape:
             return layer._result_shape  # its setup may make new weights, in place of trained ones
-        try:
+        with self._naming(index):
             return layer.setup(sample_shape)
-        except (TypeError, ValueError) as error:
-            error.add_note(f"in layer {index} of a {type(self).__name__}, a {type(layer).__name__}")
-            raise
+
+    def _advance_layer(self, index: int, x: Any, training: bool) -> Any:
+        """In a container that awaits its first batch, each layer is set up as that reaches it."""
+        layer = self.layers[index]
+        if self._sample_shape is not None or isinstance(as_tuple(x)[0], Symbol):
+            return layer._advance(x, training)
+        if not layer._setup_makes_up_data():
+            self._set_up_layer(index, sample_shape_of(x))
+        elif layer._built_in or layer._sample_shape != sample_shape_of(x):
+            layer._await_batch()
+        with self._naming(index):
+            return layer._advance(x, training)
+
+    def _gathered(self, gradients: Sequence[list[np.ndarray]]) -> list[np.ndarray]:
+        """The gradients of the layers' params, given those of each layer. Layers may share arrays."""
+        params, joined = self.params, [gradient for each in gradients for gradient in each]
+        if self._built_in and len(joined) == len(params):
+            return joined
+        pairs = [pair for layer, each in zip(self.layers, gradients) for pair in zip(layer.params, each)]
+        theirs = {id(param) for param, _ in pairs}  # a subclass may have more
+        return gradients_of([param for param in params if id(param) in theirs], pairs)
 
     def _described(self, *options: str) -> str:
         lines = "".join(f"{line},\n" for line in [*map(repr, self.layers), *options])
@@ -75,15 +107,16 @@ class Sequential(_Container):
         return sample_shape
 
     def forward(self, x: Any, training: bool = False) -> Any:
-        for layer in self.layers:
-            x = layer._advance(x, training)
+        for index in range(len(self.layers)):
+            x = self._advance_layer(index, x, training)
         return x
 
     def backward(self, dy: Any) -> tuple[Any, list[np.ndarray]]:
-        gradients: list[np.ndarray] = []
+        gradients = []
         for layer in reversed(self.layers):
-            dy, gradients[:0] = layer._retreat(dy)
-        return dy, gradients
+            dy, each = layer._retreat(dy)
+            gradients.append(each)
+        return dy, self._gathered(gradients[::-1])
 
     def __repr__(self) -> str:
         return self._described()
@@ -91,6 +124,8 @@ class Sequential(_Container):
 
 class Parallel(_Container):
     """Gives one input to every branch, and merges the results by "add", "multiply", "concat" or None (a tuple)."""
+
+    _kept_for_backward = ("_results",)
 
     def __init__(self, *branches: Layer, merge: str | None = "add", data_format: Any = None) -> None:
         self.merge = merge.lower() if isinstance(merge, str) else merge
@@ -109,7 +144,7 @@ class Parallel(_Container):
         return self._merged([Symbol((1, *shape), FLOAT32) for shape in shapes]).shape[1:]
 
     def forward(self, x: Any, training: bool = False) -> Any:
-        results = [branch._advance(x, training) for branch in self.layers]
+        results = [self._advance_layer(index, x, training) for index in range(len(self.layers))]
         y = tuple(results) if self.merge is None else self._merged(results)
         if training:
             self._results = results
@@ -117,7 +152,7 @@ class Parallel(_Container):
 
     def backward(self, dy: Any) -> tuple[Any, list[np.ndarray]]:
         passes = [branch._retreat(share) for branch, share in zip(self.layers, self._shares(dy))]
-        return _total([dx for dx, _ in passes]), [gradient for _, gradients in passes for gradient in gradients]
+        return _total([dx for dx, _ in passes]), self._gathered([gradients for _, gradients in passes])
 
     def _channel_axis(self, y: Any) -> int:
         return y.ndim - 1 if y.ndim > 2 and layout_of(y, self.data_format).channels_last else 1

@@ -39,7 +39,7 @@ class Configured(Layer):
 
     def __repr__(self) -> str:
         shown = self._options | ({} if self.data_format is None else {"data_format": self.data_format})
-        parts = [f"{array.dtype}{list(array.shape)}" for array in self.params]
+        parts = [f"{array.dtype}{list(array.shape)}" for array in self._own("params")]
         return f"{type(self).__name__}({', '.join([*parts, *[f'{name}={value!r}' for name, value in shown.items()]])})"
 
 
@@ -49,6 +49,8 @@ def layout_of(x: Any, data_format: Any) -> Layout:
 
 class _OfItsInput(Configured):
     """A layer whose gradient is a function of its input."""
+
+    _kept_for_backward = ("_x",)
 
     def _keep(self, x: Any, training: bool) -> dict[str, Any]:
         if training:
@@ -131,6 +133,8 @@ class Resize(_OfItsInput):
 
 class Softmax(Configured):
     """`nn.softmax`, with its options. `axis` counts the batch axis too."""
+
+    _kept_for_backward = ("_y",)
 
     def __init__(self, axis: int | None = None, **options: Any) -> None:
         super().__init__(nn.softmax, options)

@@ -8,25 +8,50 @@ import numpy as np
 
 import numbanet as nn
 
-from .._core.arrays import clean
+from .._core.arrays import FLOAT32, clean, is_half
 from .._core.casts import float_dtypes
 from .._core.options import read_number
+from .._graph.glue import cast
 from ._functions import Configured, layout_of
+from ._params import Arrays
 
 _GEOMETRY = ("stride", "padding", "padding_mode", "dilation", "groups", "data_format", "filter_format")
 
 
 def _own_copy(name: str, values: Any) -> np.ndarray:
+    """Half precision becomes float32, in which small updates do not vanish and statistics do not overflow."""
     array = clean(name, values)
-    return array.astype(float_dtypes(name, array.dtype)[1])
+    return array.astype(_computed(array, name))
+
+
+def _computed(x: Any, name: str = "x") -> np.dtype:
+    return float_dtypes(name, x.dtype)[0]
+
+
+def _widened(x: np.ndarray) -> np.ndarray:
+    return cast(x, "float32") if is_half(x.dtype) else x
+
+
+def _narrowed(y: Any, data: Any) -> Any:
+    return cast(y, data.dtype.name) if is_half(data.dtype) else y
 
 
 def _like(gradients: list[np.ndarray], params: list[np.ndarray]) -> list[np.ndarray]:
-    return [gradient.astype(param.dtype, copy=False) for gradient, param in zip(gradients, params)]
+    dtypes = [FLOAT32 if is_half(param.dtype) else param.dtype for param in params]
+    return [gradient.astype(dtype, copy=False) for gradient, dtype in zip(gradients, dtypes)]
 
 
-class _Linear(Configured):
+class _Weighted(Configured):
+    @property
+    def _weights(self) -> list[np.ndarray]:
+        """`params`, less those of any layers that a subclass holds."""
+        return self._own("params") if self._built_in or isinstance(type(self).params, Arrays) else self.params
+
+
+class _Linear(_Weighted):
     """y = activation(a product of x and w, + bias). Subclasses give the product and its gradients."""
+
+    _kept_for_backward = ("_x", "_before_activation")
 
     def __init__(self, function: Callable[..., Any], w: Any, bias: Any, options: dict[str, Any]) -> None:
         super().__init__(function, options, without=("transpose_a", "transpose_b"))
@@ -45,7 +70,7 @@ class _Linear(Configured):
             dy = nn.activation_backward(self._before_activation, dy, **self._activation)
         options = self._settings(dy)
         dx, dw = self._gradients(self._x.astype(dy.dtype, copy=False), dy, options)
-        return dx, _like([dw, self._bias_gradient(dy, options)] if len(self.params) > 1 else [dw], self.params)
+        return dx, _like([dw, self._bias_gradient(dy, options)] if len(self._weights) > 1 else [dw], self._weights)
 
     @property
     def _activation(self) -> dict[str, Any]:
@@ -77,10 +102,10 @@ class Conv(_Linear):
         super().__init__(nn.conv, w, bias, options)
 
     def _product(self, x: Any, options: dict[str, Any]) -> Any:
-        return nn.conv(x, *self.params, **options)
+        return nn.conv(x, *self._weights, **options)
 
     def _gradients(self, x: np.ndarray, dy: np.ndarray, options: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        w, options = self.params[0], _backward_options(options)
+        w, options = self._weights[0], _backward_options(options)
         return nn.conv_backward_data(dy, w, x.shape, **options), nn.conv_backward_filter(x, dy, w.shape, **options)
 
 
@@ -91,10 +116,10 @@ class ConvTranspose(_Linear):
         super().__init__(nn.conv_transpose, w, bias, options)
 
     def _product(self, x: Any, options: dict[str, Any]) -> Any:
-        return nn.conv_transpose(x, *self.params, **options)
+        return nn.conv_transpose(x, *self._weights, **options)
 
     def _gradients(self, x: np.ndarray, dy: np.ndarray, options: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        w, options = self.params[0], _backward_options(options)
+        w, options = self._weights[0], _backward_options(options)
         dx = nn.conv(dy, w, **options)
         if dx.shape != x.shape:  # an output padding of a stride or more makes room for windows that x does not have
             x, x_shape = nn.pad(x, [(0, more - size) for more, size in zip(dx.shape, x.shape)]), x.shape
@@ -107,33 +132,35 @@ class Dense(_Linear):
 
     def __init__(self, w: Any, bias: Any = None, **options: Any) -> None:
         super().__init__(nn.matmul, w, bias, options)
-        shapes = [array.shape for array in self.params]
+        shapes = [array.shape for array in self._weights]
         if len(shapes[0]) != 2 or shapes[1:] not in ([], [shapes[0][:1]]):
             raise ValueError(f"w must have shape [out, in] and bias [out], not {' and '.join(map(str, shapes))}")
 
     def _product(self, x: Any, options: dict[str, Any]) -> Any:
-        features = self.params[0].shape[1]
+        features = self._weights[0].shape[1]
         if x.shape[1:][-1:] != (features,):
             raise ValueError(f"x holds samples of shape {x.shape[1:]}, but w needs a last axis of {features}")
-        dtype = float_dtypes("x", x.dtype)[1]  # the data decides, where matmul would promote
-        w, *bias = (array.astype(dtype, copy=False) for array in self.params)
-        return nn.matmul(x, w, *bias, transpose_b=True, **options)
+        dtype = _computed(x)  # the data decides, where matmul would promote
+        w, *bias = (array.astype(dtype, copy=False) for array in self._weights)
+        return _narrowed(nn.matmul(x, w, *bias, transpose_b=True, **options), x)
 
     def _gradients(self, x: np.ndarray, dy: np.ndarray, options: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        scale = options.get("scale", 1)
-        dx = nn.matmul(dy, self.params[0].astype(dy.dtype, copy=False), scale=scale)
-        return dx, nn.matmul(_rows(dy), _rows(x), transpose_a=True, scale=scale)
+        scale, dy = options.get("scale", 1), _widened(dy)
+        dx = nn.matmul(dy, self._weights[0].astype(dy.dtype, copy=False), scale=scale)
+        return _narrowed(dx, x), nn.matmul(_rows(dy), _rows(x), transpose_a=True, scale=scale)
 
     def _bias_gradient(self, dy: np.ndarray, options: dict[str, Any]) -> np.ndarray:
-        return nn.reduce(_rows(dy), "sum", 0)
+        return nn.reduce(_rows(_widened(dy)), "sum", 0)
 
 
 def _rows(x: np.ndarray) -> np.ndarray:
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
-class BatchNorm(Configured):
+class BatchNorm(_Weighted):
     """`nn.batch_norm` with running statistics, which a training `forward` moves towards the batch's by `momentum`."""
+
+    _kept_for_backward = ("_x", "_mean", "_var")
 
     def __init__(self, scale: Any, bias: Any, mean: Any, var: Any, momentum: float = 0.1, **options: Any) -> None:
         super().__init__(nn.batch_norm, options)
@@ -144,7 +171,7 @@ class BatchNorm(Configured):
             raise ValueError(f"momentum must lie between 0 and 1, not {momentum}")
 
     def forward(self, x: Any, training: bool = False) -> Any:
-        options, (scale, bias), (running_mean, running_var) = self._settings(x), self.params, self.state
+        options, (scale, bias), (running_mean, running_var) = self._settings(x), self._weights, self._own("state")
         if not training:
             return nn.batch_norm(x, scale, bias, running_mean, running_var, **options)
         layout = layout_of(x, self.data_format)
@@ -160,5 +187,5 @@ class BatchNorm(Configured):
 
     def backward(self, dy: Any) -> tuple[np.ndarray, list[np.ndarray]]:
         options = self._settings(dy)
-        dx, *gradients = nn.batch_norm_backward(self._x, dy, self.params[0], self._mean, self._var, **options)
-        return dx, _like(gradients, self.params)
+        dx, *gradients = nn.batch_norm_backward(self._x, dy, self._weights[0], self._mean, self._var, **options)
+        return dx, _like(gradients, self._weights)
