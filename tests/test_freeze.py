@@ -128,6 +128,17 @@ def test_freezing_copies_the_weights_and_leaves_the_layers_alone():
     assert network.backward(wanted)[0].shape == x.shape
 
 
+def test_float64_is_narrowed_only_if_the_dtype_was_named():
+    network, x = Dense([[1.0, -1.0]]), np.array([[1e8 + 1, 1e8]])
+    plan = network.freeze(x.shape)
+    for unnamed in plan, pickle.loads(pickle.dumps(plan)):
+        assert unnamed(x.astype(np.float32)).dtype == np.float32
+        with pytest.raises(TypeError, match="dtype"):
+            unnamed(x)
+    assert network.freeze(x.shape, "float32")(x).tolist() == [[0]]
+    assert network.freeze(x.shape, "float64")(x).tolist() == [[1]]
+
+
 def test_the_identity_freezes():
     assert Sequential().freeze((1, 2))([[1, 2]]).tolist() == [[1, 2]]
 

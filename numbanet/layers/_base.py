@@ -143,8 +143,11 @@ class Layer:
     def __call__(self, x: Any, training: bool = False) -> Any:
         return self.forward(x, training)
 
-    def freeze(self, input_shape: Any, dtype: Any = "float32") -> Plan:
-        """One plan for inference on inputs of this shape, batch axis included, with a copy of the present weights."""
+    def freeze(self, input_shape: Any, dtype: Any = None) -> Plan:
+        """One plan for inference on inputs of this shape, batch axis included, with a copy of the present weights.
+
+        With no `dtype` it computes in float32, and refuses float64 input rather than narrow it.
+        """
         expected = Input(read_shape("input_shape", input_shape), dtype)
         x = Symbol(expected.shape, expected.dtype)
         y = self.forward(x, False)
