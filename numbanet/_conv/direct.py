@@ -12,6 +12,7 @@ import numpy as np
 
 from .._core.enums import FwdConvAlg
 from .._core.steps import Static
+from .._core.tensors import Tensor
 from .._core.windows import ceil_div, round_up
 from .._matmul.costs import NOMINAL_CORES, Recipe, best_split, cache_penalty, copy_cycles, halvings, stream_cycles
 from .._matmul.sinks import Sink, bias_vector, sink_at, with_shared_bias, writers
@@ -156,7 +157,14 @@ def _slide_box(window: Pointer, w: Filters, sliding: Sliding, static: Any, size:
 
 @kernel
 def direct(
-    task: int, x: In, w: Filters, output: Written[Output], sliding: Sliding, tile: Any, window: Out, marks: Marks
+    task: int,
+    x: In,
+    w: Filters,
+    output: Written[Output],
+    sliding: Sliding,
+    tile: Any,
+    window: Out,
+    marks: Marks[Pointer],
 ) -> None:
     if not is_marked(marks, task):
         return
@@ -197,7 +205,7 @@ def _chain_table(problem: Correlation, window: WindowPlan, axis: int, step: int,
 
 
 def _recipe(
-    problem: Correlation, kernel: Any, by_channel: bool, only: Boxes | None = None, marks: Marks | None = None
+    problem: Correlation, kernel: Any, by_channel: bool, only: Boxes | None = None, marks: Marks[Tensor] | None = None
 ) -> Recipe:
     """With `only` and `marks`, a task is one of those boxes and one group."""
     dtype, width, outputs = problem.dtype, problem.lanes, problem.outputs

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._core.enums import BwdFilterConvAlg
 from .._core.steps import Static
+from .._core.tensors import Tensor
 from .._core.windows import ceil_div, round_up
 from .._matmul.copies import zero_matrix
 from .._matmul.costs import Recipe, balanced, cache_penalty, halvings, stream_cycles
@@ -78,7 +79,7 @@ def filter_dots(
     x_window: Out,
     dy_window: Out,
     sums: Out,
-    marks: Marks,
+    marks: Marks[Pointer],
 ) -> None:
     share = share_at(shares, task)
     filter = share.group * shares.filters + share.filter
@@ -98,7 +99,7 @@ def filter_dots(
 
 
 def _recipe(
-    problem: FilterGradient, kernel: Any, in_runs: bool, by_channel: bool, marks: Marks | None = None
+    problem: FilterGradient, kernel: Any, in_runs: bool, by_channel: bool, marks: Marks[Tensor] | None = None
 ) -> Recipe:
     if by_channel:
         problem = problem.groups_as_filters()
@@ -154,7 +155,7 @@ def dot_products(problem: FilterGradient, kernel: Any, *, in_runs: bool = False)
     return cheapest(*recipes, *gradient_as_stencil(problem, in_runs=in_runs))
 
 
-def redo_by_dots(problem: FilterGradient, marks: Marks) -> Recipe:
+def redo_by_dots(problem: FilterGradient, marks: Marks[Tensor]) -> Recipe:
     return _recipe(problem.flattened(), filter_dots, False, False, marks)
 
 

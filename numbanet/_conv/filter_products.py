@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.enums import BwdFilterConvAlg
+from .._core.tensors import Tensor
 from .._core.windows import ceil_div, round_up
 from .._matmul.copies import spread_out
 from .._matmul.costs import Recipe, cache_penalty, halvings, panel_blocks, product_cycles, stream_cycles
@@ -57,7 +58,7 @@ def filter_product_with_table(
     sums: Out,
     rows: In,
     lines: Out,
-    marks: Marks,
+    marks: Marks[Pointer],
 ) -> None:
     # Only the outermost axis along which boxes are cut can be short, so a box's pixels are its window's first ones.
     share, steps = share_at(shares, task), output_steps(operands.x_window)
@@ -105,7 +106,7 @@ def filter_product(
 
 
 def _products(
-    problem: FilterGradient, kernel: Any, *, has_table: bool, in_runs: bool, marks: Marks | None = None
+    problem: FilterGradient, kernel: Any, *, has_table: bool, in_runs: bool, marks: Marks[Tensor] | None = None
 ) -> Recipe:
     problem = problem.flattened()
     program, dtype, taps = problem.program, problem.dtype, problem.taps
@@ -169,7 +170,7 @@ def _partial_sums_with_table(problem: FilterGradient, kernel: Any) -> Recipe:
     return cheapest(products, dot_products(problem, filter_dots, in_runs=True))
 
 
-def redo_channels(problem: FilterGradient, marks: Marks) -> Recipe:
+def redo_channels(problem: FilterGradient, marks: Marks[Tensor]) -> Recipe:
     """Sum the gradients of the marked input channels, each in tasks of its own."""
     products = _products(problem, filter_product_with_table, has_table=True, in_runs=False, marks=marks)
     return min(products, redo_by_dots(problem, marks), key=lambda recipe: recipe.cycles)

@@ -105,7 +105,7 @@ def emit_partials_sum(partials: Tensor, sink: Sink) -> None:
     partials.program.step(add_partials, tasks, partials, size, runs, sink, total, cycles=partials.size / 4)
 
 
-def marks_for(shares: Shares, marks: Marks | None, program: Program) -> Marks:
+def marks_for(shares: Shares, marks: Marks[Tensor] | None, program: Program) -> Marks[Tensor]:
     """Partial sums are added for all of dw, so every channel needs them."""
     return or_everything(marks if shares.runs == 1 else None, program)
 

@@ -5,9 +5,9 @@ channel is summed again, directly, if its core lies far below its peak or one of
 """
 
 import math
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
-from .._core.tensors import Tensor
+from .._core.tensors import Array, Tensor
 from .._core.windows import ceil_div
 from .._matmul.costs import Recipe, product_cycles, stream_cycles
 from .._matmul.tasks import block_at, parts, split_task
@@ -99,14 +99,14 @@ def survey_channels(task: int, data: In, survey: Survey, findings: Out) -> None:
     _survey(task, data, survey, findings)
 
 
-class Findings(NamedTuple):
-    data: Tensor
+class Findings(NamedTuple, Generic[Array]):
+    data: Array
     runs: int
     pitch: int
 
 
 @traced
-def _found(findings: Findings, channel: int) -> tuple[Variable, ...]:
+def _found(findings: Findings[Pointer], channel: int) -> tuple[float, ...]:
     """What all the runs found in a channel. The total is NaN if any value is."""
     found = [Variable(0.0) for _ in range(_FINDINGS)]
     for run in loop(findings.runs):
@@ -133,7 +133,9 @@ class Trial(NamedTuple):
 
 
 @kernel
-def judge_channels(task: int, x: Findings, dy: Findings, dw: Filters, trial: Trial, peaks: Out, marks: Out) -> bool:
+def judge_channels(
+    task: int, x: Findings[Pointer], dy: Findings[Pointer], dw: Filters, trial: Trial, peaks: Out, marks: Out
+) -> bool:
     group, block = split_task(task, parts(trial.channels, _JUDGED_CHANNELS))
     (first, count), weight, found = block_at(block, _JUDGED_CHANNELS, trial.channels), 0.0, False
     marks += group * trial.channels + first
@@ -160,7 +162,7 @@ def _core(problem: FilterGradient) -> Box:
     return Box(first, tuple(max(stop - start, 0) for start, stop in zip(first, stops)))
 
 
-def _emit_survey(data: Tensor, size: Four, strides: Strides, channels: int, core: Box) -> Findings:
+def _emit_survey(data: Tensor, size: Four, strides: Strides, channels: int, core: Box) -> Findings[Tensor]:
     boxes = next(box_choices(size, _BOX_CELLS if strides.pixel[3] == 1 else max(_BOX_CELLS // channels, 16)))
     runs, pitch = min(boxes.total, _MOST_RUNS), channels + -channels % lanes(data.dtype)
     findings = data.program.tensor((runs, _FINDINGS, pitch), data.dtype)

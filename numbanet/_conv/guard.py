@@ -40,7 +40,6 @@ from .._simd import (
     when,
     where,
 )
-from .._simd.values import Value
 from .bases import Basis
 from .direct import redo_by_sliding
 from .implicit_gemm import redo_by_products
@@ -57,15 +56,9 @@ _USUAL_CONCENTRATION = 0.65  # T/Σ|w| of a trained layer's worst filter, times 
 _MAGNITUDE, _NEGATIVITY, _SHORTFALL = range(3)
 
 
-def ordered(value: Vector) -> Vector:
+def _ordered(value: Vector) -> Vector:
     """Floats that are not negative, as integers in the same order. NaN is then the largest."""
     return reinterpret(value, f"i{value.dtype.itemsize}")
-
-
-def _measure(measure: int, value: Vector, floor: Vector) -> Vector:
-    if measure == _SHORTFALL:
-        return ordered(where(floor > 0, floor / abs(value), 0))
-    return ordered(abs(value) if measure == _MAGNITUDE else where(value < 0, -value, 0))
 
 
 @traced
@@ -77,10 +70,12 @@ def _largest(source: Matrix, cells: int, channels: int, measure: int, floors: Po
                 start, largest = source.data + cell * source.row_step, Variable(splat(0, target))
                 for channel, some in ((c, live) for c in loop(channels)) if is_planar else spans(channels, width):
                     value = load(start + (channel * source.column_step if is_planar else channel), some)
-                    floor = kind == _SHORTFALL and (
-                        broadcast(floors + channel) if is_planar else load(floors + channel, some)
-                    )
-                    largest.value = maximum(largest.value, _measure(kind, value, floor))
+                    if kind == _SHORTFALL:
+                        floor = broadcast(floors + channel) if is_planar else load(floors + channel, some)
+                        value = where(floor > 0, floor / value, 0)
+                    elif kind == _NEGATIVITY:
+                        value = where(value < 0, value, 0)
+                    largest.value = maximum(largest.value, _ordered(abs(value)))
                 if is_planar:
                     store(target + cell, largest.value)
                 else:
@@ -89,7 +84,7 @@ def _largest(source: Matrix, cells: int, channels: int, measure: int, floors: Po
 
 @routine
 def largest_of_channels(source: Matrix, cells: int, channels: int, measure: int, floors: In, target: Pointer) -> None:
-    """target[cell] = the largest measure of source[cell, :], `ordered`. It may run over by a vector."""
+    """target[cell] = the largest measure of source[cell, :], `_ordered`. It may run over by a vector."""
     _largest(source, cells, channels, measure, floors, target)
 
 
@@ -114,7 +109,7 @@ class Scan(NamedTuple):
 def _measure_pixels(scan: Scan, x: Pointer, first: Four, measure: int, plane: Pointer) -> None:
     axis, cursor = scan.window.axes[3], Variable(plane)
 
-    def fill(cells: Value, start: Pointer | None = None) -> None:
+    def fill(cells: int, start: Pointer | None = None) -> None:
         if start is None:
             zero_matrix(1, cells, cursor.value, 0)
         else:
@@ -143,7 +138,7 @@ def largest_in_windows(scan: Scan, x: Pointer, first: Four, measure: int, plane:
             covered += more
 
 
-def _vectors(scan: Scan, first: Four, size: Four, like: Pointer) -> Iterator[tuple[Four, Value, Value]]:
+def _vectors(scan: Scan, first: Four, size: Four, like: Pointer) -> Iterator[tuple[Four, int, int]]:
     """For each vector of some outputs of a box: its first output, its offset in the window, and its live lanes."""
     for line in grid(size[:3]):
         for cell in loop(0, size[3], lanes(like)):
@@ -181,7 +176,7 @@ def _scan(
     floors: Pointer,
     planes: tuple[Pointer, ...],
     marks: Pointer,
-) -> Value:
+) -> bool:
     (index, group), (windows, shortfalls, row), width = split_task(task, scan.groups), planes, lanes(x)
     box, limits, found = box_at(scan.boxes, index), limits + group * LIMITS, Variable(False)
     x, has_floors = x + group * scan.channels * scan.window.source_channel_step, limits[HAS_FLOORS] != 0

@@ -96,7 +96,7 @@ def implicit_precomp_gemm(
     window: Out,
     runs: Runs,
     rows: Out,
-    marks: Marks,
+    marks: Marks[Pointer],
 ) -> None:
     if not is_marked(marks, task // parts(blocking.filters, blocking.block)):
         return
@@ -206,7 +206,9 @@ def runs_of(problem: Correlation, tap_steps: Four) -> Runs:
     return Runs(problem.program.constant(offsets, np.int64), len(offsets), length)
 
 
-def _tables(problem: Correlation, marks: Marks | None, boxes: Boxes, tap_steps: Four) -> tuple[Runs, Tensor, Marks]:
+def _tables(
+    problem: Correlation, marks: Marks[Tensor] | None, boxes: Boxes, tap_steps: Four
+) -> tuple[Runs, Tensor, Marks[Tensor]]:
     rows = problem.program.scratch(2 * boxes.pixels, np.int64)
     return runs_of(problem, tap_steps), rows, or_everything(marks, problem.program)
 

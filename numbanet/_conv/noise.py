@@ -19,7 +19,6 @@ from .._matmul.tasks import parts
 from .._matmul.tile import panel_width
 from .._runtime.jit import In, Out, kernel
 from .._simd import Pointer, Variable, lanes, load, loop, maximum, minimum, splat, sqrt, store, where
-from .._simd.values import Value
 from .bases import Basis
 from .packing import FilterBlocks
 from .problems import Correlation
@@ -68,9 +67,7 @@ def new_tallies(problem: Correlation, blocks: FilterBlocks) -> Tallies:
     return Tallies(problem.program.tensor(shape, problem.dtype), blocks.chunk)
 
 
-def tally_kernel(
-    block: Pointer, taps: Value, blocks: FilterBlocks, panel: Value, channel: Value, tallies: Pointer
-) -> None:
+def tally_kernel(block: Pointer, taps: int, blocks: FilterBlocks, panel: int, channel: int, tallies: Pointer) -> None:
     """Count in one channel's block[tap, filter], which follows that of the channel before it in its chunk."""
     width, is_first = panel_width(block), channel % blocks.chunk == 0
     row = tallies + (panel * parts(blocks.channels, blocks.chunk) + channel // blocks.chunk) * _TALLIES * width

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+
+from .._simd import Pointer
 
 if TYPE_CHECKING:
     from .program import Program
@@ -66,6 +68,10 @@ class Tensor:
 
     def __array__(self, *args: Any, **options: Any) -> np.ndarray:
         raise TypeError("an array has no values while it is being planned: only numbanet's functions can work on it")
+
+
+# In a named tuple of a kernel's arguments: a tensor to the planner, and a pointer to the kernel.
+Array = TypeVar("Array", Tensor, Pointer)
 
 
 class Recorder:

@@ -169,9 +169,10 @@ class Layer:
         held = (item for layer in self._family(set()) for item in objects_in(vars(layer).values()))
         return copy.deepcopy(self, {id(item): item for item in held if not isinstance(item, Layer)})
 
-    @functools.cached_property
+    @property
     def _leftovers(self) -> Leftovers:
-        return Leftovers()
+        """Not a `cached_property`, whose lock a forked child could inherit in Python 3.11."""
+        return vars(self).get("_leftovers") or vars(self).setdefault("_leftovers", Leftovers())
 
     def _test_for_staying(self) -> Callable[[object], bool]:
         listed = set(map(id, objects_in([self._own("params"), self._own("state")])))
