@@ -78,7 +78,9 @@ def test_auto_keeps_nan_and_infinity_local(poison, size, data_format):
     x[0, 0, 1, 1] = poison
     expected = np.full((1, 64, size - 2, size - 2), 576, np.float32)
     expected[..., :2, :2] = poison
-    np.testing.assert_array_equal(conv_in(data_format, nn.conv, x, w), expected)
+    y = conv_in(data_format, nn.conv, x, w)
+    np.testing.assert_array_equal(y[..., :4, :4], expected[..., :4, :4])
+    np.testing.assert_allclose(y, expected, rtol=2e-6)  # the other tiles keep Winograd's roundings
 
 
 @pytest.mark.parametrize("kernel", [3, 15])
