@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import numbanet as nn
+from numbanet._runtime import cgroups, memory
 
 from .processes import run
 
@@ -46,6 +47,36 @@ def test_a_cap_on_the_address_space_is_respected():
                 print(str(error).endswith("at most 4,294,967,296"))
     """
     assert run(script, NUMBA_NUM_THREADS=2, OPENBLAS_NUM_THREADS=1).split() == ["True"] * len(HUGE)
+
+
+@pytest.mark.parametrize(
+    ("groups", "root", "kind", "file", "limits"),
+    [
+        ("0::/slurm/job/step", "/", "cgroup2", "memory.max", [300, 200, 900]),
+        ("5:cpu:/other\n4:memory:/slurm/job/step\n0::/", "/", "cgroup", "memory.limit_in_bytes", [300, 200, 900]),
+        ("4:memory:/docker/one/slurm/job", "/docker/one", "cgroup", "memory.limit_in_bytes", [200, 900]),
+        ("0::/", "/", "cgroup2", "memory.max", [900]),
+        ("0::/elsewhere", "/docker/one", "cgroup2", "memory.max", []),
+        ("0::/../outside", "/", "cgroup2", "memory.max", []),
+    ],
+)
+def test_every_control_group_on_the_path_limits_memory(tmp_path, groups, root, kind, file, limits):
+    mount = tmp_path / "control groups"
+    for group, limit in {"": 900, "slurm": "max", "slurm/job": 200, "slurm/job/step": 300, "other": 1}.items():
+        (mount / group).mkdir()
+        (mount / group / file).write_text(f"{limit}\n")
+    escaped = str(mount).replace(" ", r"\040")
+    (tmp_path / "cgroup").write_text(groups)
+    (tmp_path / "mountinfo").write_text(f"1 0 8:1 / / rw - ext4 disk rw\n2 1 0:9 {root} {escaped} rw - {kind} none rw")
+    assert list(cgroups.memory_limits(tmp_path)) == limits
+    assert list(cgroups.memory_limits(tmp_path / "not Linux")) == []
+
+
+def test_the_least_of_those_limits_is_respected(monkeypatch):
+    monkeypatch.setattr(cgroups, "memory_limits", lambda: [9 << 20, 2 << 20])
+    monkeypatch.setattr(memory, "_machine_bytes", memory._machine_bytes.__wrapped__)
+    with pytest.raises(ValueError, match="at most 2,097,152"):
+        HUGE["pad"](501)
 
 
 @on_linux

@@ -6,11 +6,11 @@ import math
 import os
 import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 
 from .._simd import CACHE_LINE
+from . import cgroups
 
 # A thread keeps its workspace between calls, since fresh pages cost more than most kernels; but not a huge one.
 _KEPT_BYTES = 256 << 20
@@ -18,17 +18,14 @@ _KEPT_BYTES = 256 << 20
 
 @functools.cache
 def _machine_bytes() -> int:
-    limits = [sys.maxsize // 4]
+    limits = [sys.maxsize // 4, *cgroups.memory_limits()]
     with contextlib.suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for container_limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with contextlib.suppress(ValueError, OSError):
-            limits.append(int(Path(container_limit).read_text()))
     return min(limits)
 
 
 def memory_limit() -> int:
-    """The least of the machine's memory, the container's, and the cap on this process's address space."""
+    """The least of the machine's memory, its control groups' limits, and the cap on this process's address space."""
     if sys.platform == "win32":
         return _machine_bytes()
     import resource
