@@ -44,7 +44,8 @@ from ._core.enums import (
     SoftmaxMode,
 )
 from ._core.errors import UnsupportedError
-from ._core.plans import Input, Plan, plan
+from ._core.inputs import Input
+from ._core.plans import Plan, plan
 from ._matmul.functions import matmul
 from ._normalization import batch_norm, batch_norm_backward, batch_norm_training, lrn, lrn_backward
 from ._pooling import avg_pool, global_pool, max_pool, pool, pool_backward

@@ -13,6 +13,7 @@ from . import Input, matmul, plan
 from ._core.errors import UnsupportedError
 from ._njit.server import serve
 from ._runtime.native import entry_of
+from ._runtime.results import recycler
 from ._runtime.runner import worker
 from ._samples import Problem, samples
 
@@ -38,6 +39,7 @@ _PROBLEMS = (
 def _warm(name: str, dtype: str) -> None:
     entry_of(worker)
     entry_of(serve)
+    recycler()
     if name in ("conv", "matmul"):  # only a plan packs a matrix in advance, with a kernel that these two share
         plan(matmul, Input((64, 64), dtype), np.ones((64, 64), dtype))
     for sample in samples(name):

@@ -1,9 +1,12 @@
 """The disk cache saves compilation, and whatever is wrong with it costs only time."""
 
+import importlib.machinery
 import shutil
 import sys
 
 import pytest
+
+import numbanet as nn
 
 from .processes import ROOT, finish, run, start
 
@@ -53,7 +56,7 @@ def test_a_second_run_compiles_nothing(cache):
 def test_a_second_run_of_a_network_compiles_nothing():
     network = """from numbanet.layers import Activation, Conv, GlobalPooling, Pooling, Sequential, Softmax
     layers = Conv(np.ones((32, 32, 3, 3), "f4")), Activation("relu"), Pooling(2), GlobalPooling(), Softmax()
-    Sequential(*layers).freeze((1, 32, 30, 30))(np.ones((1, 32, 30, 30)))"""
+    Sequential(*layers).freeze((1, 32, 30, 30))(np.ones((1, 32, 30, 30), "f4"))"""
     run(COUNTED.format(network))
     assert run(COUNTED.format(network)) == "loaded"
 
@@ -69,6 +72,13 @@ def test_an_edit_to_the_simd_layer_invalidates_the_cache(cache, tmp_path):
 def test_another_target_has_entries_of_its_own(cache):
     other = "neon" if run("print(nn._simd.TARGET.name)") == "sse" else "sse"
     assert relu(cache, NUMBANET_SIMD=other) == COMPILED
+
+
+def test_another_abi_of_the_same_python_has_a_folder_of_its_own(monkeypatch):
+    folder = nn._runtime.cache.folder.__wrapped__
+    usual = folder()
+    monkeypatch.setattr(importlib.machinery, "EXTENSION_SUFFIXES", [".cpython-399t.so"])
+    assert folder() != usual
 
 
 def test_four_processes_that_start_together(tmp_path):

@@ -1,6 +1,5 @@
 """Public functions called from the user's njit code, with run-time shapes."""
 
-import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -129,7 +128,7 @@ def test_a_bad_call_in_prange_writes_nothing():
             nn.softmax(x[i], axis, out=y[i])
 
     y = np.zeros((8, 3), "float32")
-    with contextlib.suppress(ValueError, SystemError):  # Numba loses the exception, or wraps it
+    with pytest.raises(ValueError, match="axis is 1"):
         rows(normal(8, 3), y, 1)
     assert not y.any()
 

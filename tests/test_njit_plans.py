@@ -29,7 +29,7 @@ def apply_into(plan, x, out):
 
 @pytest.fixture(scope="module")
 def softmax():
-    return nn.plan(nn.softmax, nn.Input(X.shape), 0)
+    return nn.plan(nn.softmax, nn.Input(X.shape, "float32"), 0)
 
 
 def test_plan_gives_the_bits_that_python_gets(softmax):
@@ -166,7 +166,7 @@ def test_calls_leak_no_references(softmax):
 def test_calls_free_what_they_allocate():
     script = """
         from numba.core.runtime import rtsys
-        plan, x = nn.plan(nn.relu, nn.Input(4)), np.ones(4)
+        plan, x = nn.plan(nn.relu, nn.Input(4, "f4")), np.ones(4)
         numba.njit(lambda plan, x: plan(x).sum() + nn.relu(x, out=nn.relu(x)).sum())(plan, x)
         counts = rtsys.get_allocation_stats()
         print(counts.alloc > 0, counts.alloc - counts.free)

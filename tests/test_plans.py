@@ -94,6 +94,62 @@ def test_a_plan_checks_and_casts_what_it_is_given():
             plan(*arrays, out=out)
 
 
+SECOND_DIFFERENCE = {"w": [1.0, -2, 1], "data_format": "W"}
+LARGE = [1e8, 1e8 + 1, 1e8 + 3]
+in_python_and_njit = pytest.mark.parametrize("run", [apply.py_func, apply], ids=["python", "njit"])
+
+
+@in_python_and_njit
+@pytest.mark.parametrize("expected", [nn.Input(3), nn.Input(3, None)], ids=["omitted", "None"])
+def test_floats_are_not_narrowed_to_a_dtype_that_nobody_named(run, expected):
+    made = nn.plan(nn.conv, expected, **SECOND_DIFFERENCE)
+    for plan in made, pickle.loads(pickle.dumps(made)):
+        for x in np.float64(LARGE), np.ones(3), np.int64(LARGE):
+            with pytest.raises(TypeError, match="name the dtype"):
+                run(plan, x)
+        assert_same_bits([run(plan, np.float32([1, 2, 4])), run(plan, np.int64([1, 2, 4]))], [np.float32([1])] * 2)
+
+
+@in_python_and_njit
+@pytest.mark.parametrize(("dtype", "result"), [("float64", 1), ("float32", 0)])
+def test_a_named_dtype_takes_wider_floats(run, dtype, result):
+    plan = pickle.loads(pickle.dumps(nn.plan(nn.conv, nn.Input(3, dtype), **SECOND_DIFFERENCE)))
+    assert run(plan, np.float64(LARGE)).tolist() == [result]
+
+
+def test_the_first_releases_pickles_have_named_their_dtype():
+    convolution, network = pickle.loads(STORED.read_bytes())
+    x = np.float64([[[1, 2, 3, -4]]])
+    assert (convolution(x)[0, 0, 1], network(x)[0, 0]) == (32.5, 32.5)
+
+
+def test_pythons_numbers_are_taken_if_float32_holds_them():
+    plan = nn.plan(nn.relu, nn.Input(3))
+    np.testing.assert_array_equal(plan([0.5, -1, np.nan]), np.float32([0.5, 0, np.nan]), strict=True)
+    assert plan(np.float16([1, -1, 2])).tolist() == [1, 0, 2]
+    for values in LARGE, [0.1, 0, 0], [1e300, 0, 0], [2**53 + 1, 0, 0]:
+        with pytest.raises(TypeError, match="name the dtype"):
+            plan(values)
+
+
+@in_python_and_njit
+@pytest.mark.parametrize(
+    ("dtype", "bad"),
+    [
+        ("int32", np.float64([1.5, np.nan, np.inf, 2**31])),
+        ("int32", np.int64([2**32, -(2**31) - 1])),
+        ("uint64", np.int64([-1])),
+        ("bool", np.int64([2])),
+    ],
+)
+def test_nothing_is_truncated_or_wrapped_into_integers(run, dtype, bad):
+    plan = nn.plan(nn.permute, nn.Input(2, dtype))
+    assert_same_bits([run(plan, np.array([1, 0], bad.dtype))], [np.array([1, 0], dtype)])
+    for value in bad:
+        with pytest.raises(ValueError, match=f"input 0 has values that the planned dtype, {dtype}, cannot hold"):
+            run(plan, np.array([1, value], bad.dtype))
+
+
 def test_a_plan_says_what_will_run():
     plan = nn.plan(nn.conv, nn.Input((1, 8, 9, 9)), np.ones((4, 8, 3, 3)), algorithm="winograd")
     assert repr(plan) == "<Plan float32[1, 8, 9, 9] -> float32[1, 4, 7, 7]: conv by WINOGRAD>"

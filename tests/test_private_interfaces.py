@@ -4,7 +4,6 @@ When an upgrade breaks the package, the failure here names the cause.
 """
 
 import ctypes
-import sys
 import threading
 
 import llvmlite.binding as llvm
@@ -15,7 +14,8 @@ from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
-from numbanet._runtime import cpython, launcher, native, threads
+from numbanet._njit import parallel
+from numbanet._runtime import launcher, native, results, threads
 from numbanet._runtime.jit import kernel
 
 
@@ -24,43 +24,23 @@ def difference(a, b):
     return a - b
 
 
-def test_layout_of_an_array_object():
-    array = np.zeros((3, 5), np.float32)
-    words = ctypes.cast(id(array), ctypes.POINTER(ctypes.c_int64))
-    assert words[cpython.TYPE] == id(np.ndarray)
-    assert words[cpython.DATA] == array.ctypes.data
-    assert words[cpython.NDIM] & 0xFFFFFFFF == 2
-    assert ctypes.cast(words[cpython.SHAPE], ctypes.POINTER(ctypes.c_int64))[:2] == [3, 5]
-    assert words[cpython.DTYPE] == id(np.dtype("float32"))
-    assert words[cpython.FLAGS] & launcher.WRITABLE == launcher.WRITABLE
+def test_the_buffer_protocol_fills_the_words_that_the_launcher_reads():
+    array, words = np.zeros((3, 5), np.float32), (ctypes.c_int64 * (launcher._BUFFER_WORDS + 1))()
+    words[-1] = 42
+    assert ctypes.pythonapi.PyObject_GetBuffer(ctypes.py_object(array), words, launcher._WRITABLE) == 0
+    assert (words[launcher._MEMORY], words[launcher._LENGTH], words[-1]) == (array.ctypes.data, 60, 42)
+    ctypes.pythonapi.PyBuffer_Release(words)
 
 
-def test_layout_of_a_float_and_of_a_dtype():
-    number, dtype = 2.5, np.dtype(">i2")
-    assert ctypes.cast(id(number), ctypes.POINTER(ctypes.c_double))[cpython.FLOAT_VALUE] == 2.5
-    codes = ctypes.string_at(id(dtype) + 8 * cpython.DTYPE_CODES, 8)
-    assert (codes[:3], int.from_bytes(codes[4:], sys.byteorder)) == (b"ih>", dtype.num)
+def test_numpys_own_allocator_is_found_by_its_c_api():
+    assert (results._default.name, results._default.version) == (b"default_allocator", 1)
 
 
-@pytest.mark.skipif(not cpython.HAS_GIL, reason="references are then counted elsewhere")
-def test_the_first_word_of_an_object_counts_its_references():
-    holders = [np.zeros(3)] * 5
-    word = ctypes.c_int64.from_address(id(holders[0]))
-    assert word.value & cpython.C_INT == 5
-
-
-def test_meaning_of_array_flags():
-    memory = np.zeros(64, np.uint8)
-    for unfit in memory[::2], memory[1:-3].view(np.float32):
-        assert unfit.flags.num & launcher.READABLE != launcher.READABLE
-    memory.flags.writeable = False
-    assert memory.flags.num & launcher.WRITABLE == launcher.READABLE
-
-
-def test_a_builtin_function_can_be_made_from_machine_code():
-    run = launcher.builtin_runner(table := np.zeros(8, np.int64), [], 1024, keeps_gil=True)
-    assert run.__name__ == "run_table"
-    assert run(table) == launcher.UNFIT
+def test_numba_compiles_each_parallel_loops_launch_with_one_function(monkeypatch):
+    launches = []
+    monkeypatch.setattr(parallel, "_calls_numbanet", lambda body: launches.append(body) is None)
+    assert numba.njit(parallel=True)(lambda x: x.sum())(np.ones(5)) == 5
+    assert len(launches) == 1
 
 
 def test_a_compiled_library_gives_its_object_code_and_its_declarations():

@@ -2,11 +2,13 @@
 
 import gc
 import sys
+import textwrap
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from numpy._core.multiarray import get_handler_name
 from numpy.lib.stride_tricks import as_strided
 
 import numbanet as nn
@@ -14,6 +16,7 @@ from numbanet._core import calls, casts, executable
 from numbanet._runtime import results
 
 from .formats import plan_as_if_beyond_the_cache
+from .processes import finish, start
 
 X = np.arange(1, 100_001, dtype=np.float32)
 
@@ -39,10 +42,54 @@ def test_whatever_shows_a_result_keeps_it(hold):
 
 def test_what_is_done_to_a_result_does_not_reach_the_next():
     y = nn.relu(X)
-    y.shape, y.flags.writeable = (1000, 100), False
+    y.resize(1000, 100)
+    y.flags.writeable = False
     del y
     y = nn.relu(X)
     assert y.shape == X.shape and y.flags.writeable
+
+
+@pytest.mark.parametrize("size", [10, len(X)])
+def test_a_result_owns_its_data_and_can_be_resized(size):
+    y = nn.relu(X[:size])
+    assert y.flags.owndata and y.base is None
+    y.resize(3 * size)
+    nn.relu(-X[:size])
+    assert np.array_equal(y, np.pad(X[:size], (0, 2 * size)))
+    y.resize(5)
+    assert y.tolist() == [1, 2, 3, 4, 5]
+    y.resize(0)
+
+
+def test_only_large_results_get_the_allocator():
+    y = nn.relu(X)
+    assert get_handler_name(y) == "numbanet" and y.ctypes.data % 4096 == 0
+    assert {get_handler_name(x) for x in (y.copy(), y + 1, np.empty_like(y), nn.relu(X[:9]))} == {get_handler_name(X)}
+
+
+def test_zeros_from_the_allocator_are_zeros(monkeypatch):
+    """As a finalizer would get them, if it ran while a result is allocated."""
+    address = nn.relu(X).ctypes.data
+    monkeypatch.setattr(np, "empty", np.zeros)
+    zeros = results.recycler()(X.shape, X.dtype)
+    assert zeros.ctypes.data == address and not zeros.any()
+
+
+def test_a_debugger_during_the_import_and_results_that_outlive_the_module():
+    script = """
+        import sys
+        def look(frame, event, argument):
+            frame.f_locals
+            return look if "numbanet" in frame.f_code.co_filename else None
+        sys.settrace(look)
+        import numbanet as nn
+        sys.settrace(None)
+        x = np.ones(100_000, "f4")
+        a = nn.relu(x)
+        sys.b = b = nn.relu(2 * x)
+        print(a[0], b[0], np.shares_memory(a, b))
+    """
+    assert finish(start("-c", "import numba, numpy as np" + textwrap.dedent(script))) == "1.0 2.0 False"
 
 
 @pytest.mark.parametrize("size", [10, len(X)])
@@ -89,12 +136,16 @@ def test_threads_never_share_a_result():
         assert all(pool.map(check, range(8)))
 
 
-def test_the_memory_that_is_kept_is_bounded(monkeypatch):
-    monkeypatch.setattr(results, "_KEPT_BYTES", 1_000_000)
-    held = [nn.relu(X) for _ in range(5)] + [nn.concat([X] * 3)]
-    memories = [weakref.ref(y.base) for y in held]
+@pytest.mark.parametrize(("size", "kept"), [(1 << 16, 16), (100 << 20, 2), (300 << 20, 0)])
+def test_the_memory_that_is_kept_is_bounded(size, kept):
+    held = [results.recycler()((size,), np.dtype("u1")) for _ in range(kept + 2)]  # untouched pages take no memory
     del held
-    assert [memory() is not None for memory in memories] == [False, False, False, True, True, False]
+    assert results._allocator.pool[results._BYTES : results._COUNT + 1] == [kept * size, kept]
+
+
+def test_the_allocator_reports_failure():
+    with pytest.raises(MemoryError):
+        results.recycler()((1 << 60,), np.dtype("u1"))
 
 
 LARGE = {

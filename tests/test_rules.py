@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import numbanet as nn
-from numbanet._core import calls, dispatch
+from numbanet._core import calls, casts, dispatch
 from numbanet._samples import OPERATIONS
 
 from .operations import (
@@ -215,6 +215,27 @@ def test_a_wrong_out_is_refused_and_untouched(sample):
         with pytest.raises((TypeError, ValueError), match="out"):
             results(sample, arguments, out=out)
         assert not np.any(out)
+
+
+FOREIGN = [kind for name, kind in vars(ml_dtypes).items() if isinstance(kind, type) and issubclass(kind, np.generic)]
+FOREIGN = [*(kind for kind in FOREIGN if kind is not ml_dtypes.bfloat16), "m8[s]", "M8[s]", "V2", "O", "T", "f4,f4"]
+
+
+@pytest.mark.parametrize("dtype", list(map(np.dtype, FOREIGN)), ids=str)
+def test_a_dtype_that_only_resembles_a_supported_one_is_refused(dtype):
+    x, good = np.zeros(2, dtype), np.zeros(2, np.float32)
+    for attempt in (
+        lambda: nn.relu(x),
+        lambda: nn.concat([good, x]),
+        lambda: nn.add(x, 1),
+        lambda: nn.relu(good, out=x),
+        lambda: nn.Input(2, dtype),
+        lambda: nn.plan(nn.add, nn.Input(2), x),
+        lambda: nn.plan(nn.relu, nn.Input(2, "float32"))(x),
+        lambda: nn.plan(lambda y: casts.cast(y, dtype), nn.Input(2)),
+    ):
+        with pytest.raises(TypeError, match="has dtype"):
+            attempt()
 
 
 def recast(arguments, dtype):

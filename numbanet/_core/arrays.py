@@ -5,17 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime.launcher import READABLE
 from .._runtime.memory import require_memory
 
 _MOST_AXES = 64  # NumPy's limit, which also ends the search in a list that holds itself
+
+# Not told by `kind`: other packages' dtypes, such as float8_e5m2, also call themselves floats.
+_NUMBERS = {np.dtype(code).type for code in "?bBhHiIlLqQefdgFDG"}
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 @functools.lru_cache(64)
 def canonical(dtype: np.dtype) -> np.dtype:
-    """The one object that NumPy gives new arrays of this dtype, in native order. The runner compares by identity."""
+    """The one object that NumPy gives new arrays of this dtype, in native order."""
     return np.dtype(dtype.name)
 
 
@@ -29,8 +31,11 @@ def is_float(dtype: np.dtype) -> bool:
 
 def require_numeric(name: str, dtype: np.dtype) -> None:
     largest = 16 if dtype.kind == "c" else 8
-    if not ((dtype.kind in "biufc" and dtype.itemsize <= largest) or is_half(dtype)):
-        raise TypeError(f"{name} has dtype {dtype}; it must hold booleans, integers or floats of at most 64 bits")
+    if not ((dtype.type in _NUMBERS and dtype.itemsize <= largest) or is_half(dtype)):
+        raise TypeError(
+            f"{name} has dtype {dtype}; it must hold bfloat16, or NumPy's own booleans, integers or floats of at most "
+            "64 bits"
+        )
 
 
 def read_dtype(name: str, value: Any) -> np.dtype:
@@ -77,7 +82,7 @@ def clean(name: str, value: Any, dtype: np.dtype | None = None) -> np.ndarray:
     """`value` as kernels need it, in its own dtype or cast to `dtype`."""
     array = as_array(name, value)
     dtype = canonical(array.dtype if dtype is None else dtype)
-    if array.dtype == dtype and array.flags.num & READABLE == READABLE:
+    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
         return array if array.dtype is dtype else array.view(dtype)
     if array.dtype.kind == "c" and dtype.kind != "c":
         raise TypeError(f"{name} is complex, and cannot be cast to {dtype}")
@@ -90,7 +95,7 @@ def check_out(out: Any, shape: tuple[int, ...], dtype: np.dtype) -> None:
         raise TypeError(f"out must be a NumPy array without a mask, not a {type(out).__name__}")
     if out.shape != shape:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
-    if out.dtype != dtype and out.dtype.newbyteorder("=") != dtype:
+    if out.dtype != dtype and out.dtype != dtype.newbyteorder():
         raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {dtype}")
     if not out.flags.writeable:
         raise ValueError("out is read-only")

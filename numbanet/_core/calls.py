@@ -1,15 +1,15 @@
 """The one path from a public function to its planner."""
 
 import pickle
-from collections.abc import Callable, Iterator, Sequence
-from enum import EnumType
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from enum import Enum
+from operator import is_
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from .._runtime.fingerprints import fingerprinter
-from . import enums
-from .arrays import as_array, canonical
+from .arrays import as_array, canonical, clean
 from .executable import Executable
 from .program import Program
 from .tensors import Recorder, Tensor
@@ -17,17 +17,11 @@ from .tensors import Recorder, Tensor
 _KEPT_PROGRAMS = 512
 _KEPT_BYTES = 256 << 20  # of their constants, such as the roots of a long FFT
 
-_recent: dict[tuple[Callable[..., Any], bytes], Executable] = {}
+_IMMUTABLE = int, float, str, type(None), Enum, np.number, np.bool_, np.dtype, FunctionType
 
-
-def _first_fingerprint(arrays: Sequence[Any], options: dict[str, Any]) -> bytes:
-    """Stands in for the machine code until the first call, so that an import loads none."""
-    global _fingerprint
-    _fingerprint = fingerprinter([value for value in vars(enums).values() if isinstance(value, EnumType)])
-    return _fingerprint(arrays, options)
-
-
-_fingerprint: Callable[[Sequence[Any], dict[str, Any]], bytes] = _first_fingerprint
+# By the planner, the arrays' shapes and dtypes, and the options. If some options are numbers, which a dict can confuse,
+# the program comes with the very values in its key.
+_recent: dict[tuple[Hashable, ...], tuple[Executable, tuple[object, ...]]] = {}
 
 
 def _named(planner: Callable[..., Any], arrays: Sequence[Any]) -> Iterator[tuple[str, Any, bool]]:
@@ -51,13 +45,37 @@ def call(
     array is a tensor of a program that is being built, the planner adds its steps to that one instead.
     `settle` gets the first look at `arrays` unless all are NumPy's, so the usual call does not pay for it.
     """
-    executable = _recent.get((planner, _fingerprint(arrays, options)))
-    if executable is None:
-        if not all(array is None or type(array) is np.ndarray for array in arrays):
+    problem: list[Hashable] = [planner]
+    given = []
+    for array in arrays:
+        if type(array) is np.ndarray:
+            problem += array.shape, array.dtype
+            given.append(array)
+        elif array is None:
+            problem.append(None)
+        else:
             return _call_on_any_arrays(planner, settle(arrays), options, out)
-        executable = _find(planner, arrays, options)
-    result = executable.attempt(arrays, out)
-    return executable.run_with_care([x for x in arrays if x is not None], out) if result is None else result
+    values = options.values()
+    try:
+        executable, known = _recent[*problem, *options, *values]
+    except (KeyError, TypeError, ValueError):  # the latter two from an option that cannot be hashed
+        pass
+    else:
+        if not known or all(map(is_, values, known)) or all(map(_is_same, values, known)):
+            return executable.run_as_planned(given, out)
+    if not all(array.dtype.isnative for array in given):
+        return _call_on_any_arrays(planner, arrays, options, out)
+    return _find(planner, arrays, options, problem).run_as_planned(given, out)
+
+
+def _is_same(value: object, equal: object) -> bool:
+    """A dict takes 1 for 1.0 and True, and 0.0 for -0.0, also inside tuples. A planner does not."""
+    return value is equal or repr(value) == repr(equal)
+
+
+def _in_native_order(name: str, value: object) -> np.ndarray:
+    array = as_array(name, value)
+    return array if array.dtype.isnative else clean(name, array)
 
 
 def _call_on_any_arrays(planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any], out: Any) -> Any:
@@ -69,7 +87,8 @@ def _call_on_any_arrays(planner: Callable[..., Any], arrays: Sequence[Any], opti
                 raise TypeError("out cannot be planned: pass it when the plan is called")
             return _extend(array.program, planner, arrays, options, array.program.constant)
     names = planner.__code__.co_varnames[1 : planner.__code__.co_argcount] + ("each array",) * len(arrays)
-    return call(planner, [None if x is None else as_array(name, x) for name, x in zip(names, arrays)], options, out)
+    arrays = [None if x is None else _in_native_order(name, x) for name, x in zip(names, arrays)]
+    return call(planner, arrays, options, out)
 
 
 def _extend(program: Program, planner: Any, arrays: Sequence[Any], options: dict[str, Any], declare: Any) -> Any:
@@ -93,28 +112,35 @@ def _build(planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str
 def _make_room() -> None:
     """Forget the oldest programs, until the rest are few and small enough."""
     kept = _recent.copy()
-    count, held = len(kept), sum(executable.table.constant_bytes for executable in kept.values())
-    for key, executable in kept.items():
+    count, held = len(kept), sum(executable.table.constant_bytes for executable, _ in kept.values())
+    for key, (executable, _) in kept.items():
         if count < _KEPT_PROGRAMS and held <= _KEPT_BYTES:
             return
         _recent.pop(key, None)
         count, held = count - 1, held - executable.table.constant_bytes
 
 
-def _pickled(arrays: Sequence[Any], options: dict[str, Any]) -> bytes:
-    """A slower fingerprint, for options such as NumPy's numbers and arrays."""
+def _can_be_in_a_key(value: object) -> bool:
+    if type(value) is tuple:
+        return all(map(_can_be_in_a_key, value))
+    return isinstance(value, _IMMUTABLE) and value == value  # a NaN would never be found again
+
+
+def _find(
+    planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any], problem: list[Hashable]
+) -> Executable:
+    """Options that cannot be a key as they are, such as lists, or whose key is taken, are known by their pickle."""
+    values = tuple(options.values())
     try:
-        return pickle.dumps(([None if x is None else (x.dtype.num, x.shape) for x in arrays], options))
-    except (pickle.PicklingError, TypeError, AttributeError):
-        return b""
-
-
-def _find(planner: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any]) -> Executable:
-    fingerprint = _fingerprint(arrays, options) or _pickled(arrays, options)
-    executable = _recent.get((planner, fingerprint))
-    if executable is None:
-        executable = _build(planner, arrays, options)
-        if fingerprint:
-            _make_room()
-            _recent[planner, fingerprint] = executable
+        key = *problem, pickle.dumps(options)
+    except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
+        return _build(planner, arrays, options)
+    if found := _recent.get(key):
+        return found[0]
+    executable = _build(planner, arrays, options)
+    _make_room()
+    if _can_be_in_a_key(values) and (plain := (*problem, *options, *values)) not in _recent:
+        _recent[plain] = executable, () if all(isinstance(value, str | Enum | None) for value in values) else values
+    else:
+        _recent[key] = executable, ()
     return executable

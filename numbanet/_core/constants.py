@@ -59,7 +59,7 @@ def fold_constants(steps: Sequence[Step], errors: Sequence[str]) -> list[Step]:
         assert all(reference.buffer.role is not Role.TEMPORARY for reference in step.references), (
             f"{step.kernel.__name__} reads what no step wrote: is an `Out` mark missing?"
         )
-        raise_for_status(Table([step], [], [], FIRST_FREE_FLAG).run(), errors)
+        raise_for_status(Table([step], [], [], FIRST_FREE_FLAG).run(()), errors)
         for buffer, _, _ in step.references:
             if last_use[buffer] is step and buffer.contents is not None:
                 buffer.contents = shared(buffer.contents) if buffer in needed else None

@@ -1,39 +1,17 @@
 """Plans: a call whose checks, choices and packing are done once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
 import numpy as np
 
-from .arrays import clean, read_dtype
+from .arrays import clean
 from .constants import shared
 from .executable import Executable
-from .options import read_shape
+from .inputs import Input, check_cast
 from .program import Program
 from .tensors import Tensor
-
-
-@dataclass(frozen=True, init=False)
-class Input:
-    """Stands, in `plan`, for an array that is passed when the plan is called."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype
-
-    def __init__(self, shape: Any, dtype: Any = "float32") -> None:
-        object.__setattr__(self, "shape", read_shape("shape", shape))
-        object.__setattr__(self, "dtype", read_dtype("dtype", dtype))
-
-    def __repr__(self) -> str:
-        return f"Input({self.shape}, {self.dtype.name!r})"
-
-    def __array__(self, *args: Any, **options: Any) -> np.ndarray:
-        raise TypeError("an Input has no values: it stands for an array in nn.plan(function, Input(...), ...)")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Input, (self.shape, self.dtype)
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
@@ -106,8 +84,11 @@ class Plan:
 
     def __call__(self, *arrays: Any, out: Any = None) -> np.ndarray:
         if out is None and len(arrays) == self._count_with_out:
-            return self._executable.run(arrays[:-1], arrays[-1])
-        return self._executable.run(arrays, out)
+            arrays, out = arrays[:-1], arrays[-1]
+        return self._executable.run(arrays, out, self._admit)
+
+    def _admit(self, index: int, given: object, array: np.ndarray) -> None:
+        check_cast(index, self._inputs[index], given, array)
 
     def __repr__(self) -> str:
         steps = [name + (f" by {mode.name}" if mode else "") for name, mode in self._executable.operations]

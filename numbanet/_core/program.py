@@ -10,7 +10,7 @@ import numpy as np
 
 from .._runtime.memory import require_memory
 from .._runtime.runner import ALWAYS_FLAG, ERROR_FLAG, FIRST_FREE_FLAG
-from .arrays import clean
+from .arrays import clean, require_numeric
 from .steps import Step, encode
 from .tensors import Buffer, Role, Tensor
 
@@ -28,6 +28,7 @@ class Program:
 
     def _allocate(self, role: Role, shape: Any, dtype: Any, contents: np.ndarray | None = None) -> Tensor:
         shape, dtype = tuple(map(int, shape)) if isinstance(shape, tuple | list) else (int(shape),), np.dtype(dtype)
+        require_numeric("an array", dtype)
         size = math.prod(shape) * dtype.itemsize
         if role is not Role.INPUT:
             require_memory(size, f"an array of shape {shape}")

@@ -2,12 +2,12 @@
 
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from .._runtime import runner
-from .._runtime.launcher import builtin_runner
+from .._runtime.launcher import Run, launcher
 from .._runtime.memory import require_memory, workspace
 from .._runtime.threads import CORES, WORTH_THREADS, launches_must_not_meet, start_threads
 from .._simd import CACHE_LINE
@@ -50,7 +50,7 @@ def _place_temporaries(steps: Sequence[Step], start: int) -> tuple[dict[Buffer, 
 
 
 class Table:
-    """Steps that are ready to run. `run` takes the inputs and the results, and returns the runner's status."""
+    """Steps that are ready to run. `run` takes a tuple of the inputs and results, and returns the runner's status."""
 
     def __init__(self, steps: Sequence[Step], inputs: Sequence[Tensor], results: Sequence[Tensor], flags: int) -> None:
         self.forms = [(tensor.shape, canonical(tensor.dtype)) for tensor in (*inputs, *results)]
@@ -89,10 +89,10 @@ class Table:
         if is_threaded and launches_must_not_meet():
             self.run = functools.partial(_run_safely, self.run, self._runner(1, self.serial_bytes))
 
-    def _runner(self, threads: int, size: int) -> Callable[..., int]:
-        own_bytes = size if size <= _SMALL_WORKSPACE else 0
-        run = builtin_runner(self.words, self.forms, own_bytes, self._is_brief, threads)
-        return run if own_bytes else lambda *arrays: run(workspace(size), *arrays)
+    def _runner(self, threads: int, size: int) -> Run:
+        is_lent = size > _SMALL_WORKSPACE
+        run = launcher(self.words, [dtype for _, dtype in self.forms], size, is_lent, self._is_brief, threads)
+        return (lambda arrays: run((*arrays, workspace(size)))) if is_lent else run
 
 
 def raise_for_status(status: int, errors: Sequence[str]) -> None:
@@ -102,8 +102,8 @@ def raise_for_status(status: int, errors: Sequence[str]) -> None:
         raise MemoryError("the workspace cannot be allocated")
 
 
-def _run_safely(on_all: Callable[..., int], alone: Callable[..., int], *arrays: object) -> int:
-    return (on_all if threading.active_count() == 1 else alone)(*arrays)
+def _run_safely(on_all: Run, alone: Run, arrays: tuple[np.ndarray, ...]) -> int:
+    return (on_all if threading.active_count() == 1 else alone)(arrays)
 
 
 def _step_words(step: Step, places: dict[Buffer, tuple[int, int]]) -> list[int]:

@@ -7,5 +7,5 @@ What is compiled into the user's function only describes the call in a frame and
 no address, compiles quickly and can be cached. Checks and choices stay in the planners: there is no second front end.
 """
 
-from . import members, plans
+from . import members, parallel, plans
 from .functions import define_functions

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,9 +11,8 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from .._core.executable import OUT_IS_NEEDED, Executable
-from .._runtime.cpython import c_address
 from .._runtime.memory import aligned_empty
-from .._runtime.native import entry_of
+from .._runtime.native import c_address, entry_of
 from .._runtime.threads import calling_thread_only
 from . import layout
 from .server import serve
@@ -22,25 +22,29 @@ from .sites import Site
 class Record:
     """An executable, described in words for the server."""
 
-    def __init__(self, executable: Executable, key: Sequence[int] = ()) -> None:
+    def __init__(self, executable: Executable, key: Sequence[int] = (), named: Sequence[bool] = ()) -> None:
         self.executable = executable
         self.shapes = [shape for shape, _ in (*executable.inputs, *executable.results)]
         lists = {
             layout.EXPECTED: [word for shape in self.shapes for word in (len(shape), *shape)],
             layout.RESULT_SIZES: [size for shape, _ in executable.results for size in shape],
             layout.OWN_KEY: key,
+            layout.NAMED: named,
         }
         words = self._words = np.array([*[0] * layout.RECORD_WORDS, *itertools.chain(*lists.values())], np.int64)
         self.address: int = words.ctypes.data
         for field, start in zip(lists, itertools.accumulate(map(len, lists.values()), initial=layout.RECORD_WORDS)):
             words[field] = self.address + 8 * start
-        words[layout.OWNER], words[layout.TABLE] = id(self), executable.table.words.ctypes.data
+        words[layout.TABLE] = executable.table.words.ctypes.data
         words[layout.WORKSPACE_BYTES], words[layout.READS_OUT] = executable.table.serial_bytes, executable.reads_out
         words[layout.RESULT_AXES] = len(lists[layout.RESULT_SIZES])
+        _records[self.address] = self
 
 
+_records: weakref.WeakValueDictionary[int, Record] = weakref.WeakValueDictionary()  # by their addresses
 _held: dict[int, Record] = {}  # by the address of the slot
 _pending: dict[int, BaseException] = {}  # by thread
+_aside: dict[int, BaseException] = {}  # by parallel loop, on the way from a worker to the thread that launched it
 
 
 class PendingError(Exception):
@@ -88,7 +92,7 @@ def _plan(frame_address: int, slot_address: int) -> None:
 def _explain(frame_address: int, record_address: int, status: int) -> None:
     if status == layout.WRONG_VERSION:
         raise RuntimeError("this function was cached with another release of numbanet: delete its .nbi and .nbc files")
-    record: Record = ctypes.cast(_words_at(record_address)[layout.OWNER], ctypes.py_object).value
+    record = _records[record_address]
     if status == layout.NO_MEMORY:
         raise MemoryError("the workspace cannot be allocated")
     if status == layout.NEEDS_OUT:
@@ -104,10 +108,22 @@ def _explain(frame_address: int, record_address: int, status: int) -> None:
             raise ValueError(f"out has shape {shape}, but the result has shape {expected}")
 
 
+@_callback
+def _set_aside(loop: int) -> None:
+    if (error := _pending.pop(threading.get_ident(), None)) is not None:
+        _aside[loop] = error
+
+
+@_callback
+def _take_over(loop: int) -> None:
+    if loop in _aside:
+        _pending[threading.get_ident()] = _aside.pop(loop)
+
+
 _slots = aligned_empty((layout.SLOT_COUNT, layout.SLOT_WORDS), np.dtype(np.int64))
 _slots.fill(0)
 _bridge = np.zeros(layout.BRIDGE_WORDS, np.int64)
 _bridge[layout.SLOTS] = _slots.ctypes.data
-for _field, _function in {layout.ENTRY: _start, layout.PLAN: _plan, layout.EXPLAIN: _explain}.items():
-    _bridge[_field] = c_address(_function)
+_bridge[[layout.ENTRY, layout.PLAN, layout.EXPLAIN]] = c_address(_start), c_address(_plan), c_address(_explain)
+_bridge[[layout.SET_ASIDE, layout.TAKE_OVER]] = c_address(_set_aside), c_address(_take_over)
 llvm.add_symbol(layout.BRIDGE_SYMBOL, _bridge.ctypes.data)

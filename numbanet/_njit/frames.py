@@ -63,7 +63,7 @@ def _view(context: Any, array: Operand) -> Value:
     return address_of(on_stack([*header, *sizes_of(context, array), *strides]))
 
 
-def _bridge() -> Pointer:
+def bridge_words() -> Pointer:
     module = builder().module
     symbol = module.globals.get(layout.BRIDGE_SYMBOL)
     return Pointer(symbol or ir.GlobalVariable(module, llvm_type(INT64), layout.BRIDGE_SYMBOL), INT64)
@@ -72,6 +72,12 @@ def _bridge() -> Pointer:
 def _allocator(dtype: types.Type) -> Callable[..., np.ndarray]:
     scalar = np.dtype(dtype.name).type
     return lambda shape: np.empty(shape, scalar)
+
+
+def emit_raise(context: Any, owned: Sequence[Operand], error: type[BaseException], *arguments: str) -> None:
+    for operand in owned:
+        context.nrt.decref(builder(), *operand)
+    context.call_conv.return_user_exc(builder(), error, arguments or None)
 
 
 def emit_call(
@@ -89,15 +95,13 @@ def emit_call(
     emit, owned = builder(), list(temporaries)
 
     def ask(question: dict[int, Any]) -> None:
-        bridge = _bridge()
+        bridge = bridge_words()
         fixed = {layout.VERSION: layout.FRAME_VERSION, layout.BRIDGE: address_of(bridge), layout.HAS_OUT: bool(out)}
         fields = fixed | target | question
         frame = on_stack([fields.get(field, 0) for field in range(layout.FRAME_WORDS)])
         call_address(atomic_read(bridge + layout.ENTRY), address_of(frame))
         with when(frame[layout.SUCCEEDED] == 0):
-            for operand in owned:
-                context.nrt.decref(emit, *operand)
-            context.call_conv.return_user_exc(emit, PendingError)
+            emit_raise(context, owned, PendingError)
 
     kinds = list(result) if isinstance(result, types.BaseTuple) else [result]
     results = [out] if out else []

@@ -6,7 +6,8 @@ BRIDGE_SYMBOL = "numbanet_bridge"
 FRAME_VERSION = 1
 
 # The bridge: the server's address, the slots, the Python functions that it may call, and whose turn it is to go.
-ENTRY, SLOTS, PLAN, EXPLAIN, EVICTIONS, BRIDGE_WORDS = range(6)
+# Users' parallel loops call SET_ASIDE and TAKE_OVER themselves, so those keep their places too.
+ENTRY, SLOTS, PLAN, EXPLAIN, EVICTIONS, SET_ASIDE, TAKE_OVER, BRIDGE_WORDS = range(8)
 
 # A frame is one call, of a plan's RECORD, or of the function that the text at SITE describes. The KEY is the site's
 # digest, then its run-time shapes and numbers. VIEWS lists the addresses of the arrays' views, results last.
@@ -16,9 +17,9 @@ VERSION, BRIDGE, SUCCEEDED, RECORD, SITE, KEY, KEY_WORDS, VIEWS, HAS_OUT, SHAPES
 # A view is one array: these words, then its sizes, then its strides in bytes.
 ADDRESS, ITEMSIZE, NDIM, SIZES = range(4)
 
-# A record is a program that is ready to run. OWNER is the Python object that keeps it alive.
-# EXPECTED lists each view's number of axes and its sizes.
-OWNER, TABLE, WORKSPACE_BYTES, READS_OUT, EXPECTED, RESULT_SIZES, RESULT_AXES, OWN_KEY, RECORD_WORDS = range(9)
+# A record is a program that is ready to run. EXPECTED lists each view's number of axes and its sizes.
+# NAMED lists whether each input of a plan has a named dtype. Users' code reads that, so it stays first.
+NAMED, TABLE, WORKSPACE_BYTES, READS_OUT, EXPECTED, RESULT_SIZES, RESULT_AXES, OWN_KEY, RECORD_WORDS = range(9)
 
 # A slot holds one record of the cache. USERS counts the calls that are running it, and is negative while it changes.
 USERS, HASH, HELD = range(3)

@@ -1,6 +1,7 @@
 """Plans as values in njit code: a counted reference to the plan, and the address of its record."""
 
 import inspect
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +13,14 @@ from numba.core.imputils import lower_constant
 from numba.core.typing import signature
 from numba.extending import NativeValue, box, lower_builtin, models, register_model, unbox
 
+from .._core.arrays import FLOAT32
+from .._core.inputs import refusal
 from .._core.plans import Plan
-from .._simd.values import emitting_into
+from .._simd import pointer_at, when
+from .._simd.values import BOOL, Value, builder, emitting_into
 from . import layout
 from .bridge import Record
-from .frames import Operand, check_out, emit_call, is_missing, word
+from .frames import Operand, check_out, emit_call, emit_raise, is_missing, word
 
 _Form = tuple[str, int]  # an array's dtype and number of axes
 
@@ -33,7 +37,8 @@ class PlanType(types.Callable):
     def __init__(self, inputs: tuple[_Form, ...], result: _Form) -> None:
         self.inputs, self.result = inputs, result
         texts = [f"{dtype}[{ndim}d]" for dtype, ndim in (*inputs, result)]
-        super().__init__(f"Plan({', '.join(texts[:-1])} -> {texts[-1]})")
+        # Users' caches find a caller by this name, so it must change whenever the model below does.
+        super().__init__(f"Plan({', '.join(texts[:-1])}) -> {texts[-1]}")
 
     def get_call_type(self, context: Any, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
         names = [*(f"input{index}" for index in range(len(self.inputs))), "out"]
@@ -63,19 +68,22 @@ class PlanType(types.Callable):
 @register_model(PlanType)
 class _PlanModel(models.StructModel):
     def __init__(self, manager: Any, kind: PlanType) -> None:
-        members = [
-            ("meminfo", types.MemInfoPointer(types.voidptr)),
-            ("record", types.voidptr),
-            ("plan", types.pyobject),
-        ]
-        super().__init__(manager, kind, members)
+        super().__init__(manager, kind, [("meminfo", types.MemInfoPointer(types.voidptr)), ("record", types.voidptr)])
+
+
+_plans: weakref.WeakValueDictionary[int, Plan] = weakref.WeakValueDictionary()  # by the addresses of their records
+
+
+def _plan_at(address: int) -> Plan:
+    return _plans[address]
 
 
 def _describe(plan: Plan) -> PlanType:
     executable = plan._executable
-    record = vars(plan).setdefault("_record", Record(executable))
+    record = vars(plan).setdefault("_record", Record(executable, named=[each._is_named for each in plan._inputs]))
     forms = [(dtype.name, len(shape)) for shape, dtype in (*executable.inputs, executable.results[0])]
     kind = PlanType(tuple(forms[:-1]), forms[-1])
+    _plans[record.address] = plan
     vars(plan).update(_record_address=record.address, _numba_type_=kind)
     return kind
 
@@ -96,7 +104,7 @@ def _unbox(kind: PlanType, plan: Any, c: Any) -> NativeValue:
     fields = cgutils.create_struct_proxy(kind)(c.context, c.builder)
     failed = cgutils.is_null(c.builder, address)
     with c.builder.if_then(c.builder.not_(failed)):
-        fields.record, fields.plan = c.pyapi.long_as_voidptr(address), plan
+        fields.record = c.pyapi.long_as_voidptr(address)
         fields.meminfo = c.pyapi.nrt_meminfo_new_from_pyobject(fields.record, plan)
         c.pyapi.decref(address)
     return NativeValue(fields._getvalue(), is_error=failed)
@@ -104,8 +112,12 @@ def _unbox(kind: PlanType, plan: Any, c: Any) -> NativeValue:
 
 @box(PlanType)
 def _box(kind: PlanType, value: Any, c: Any) -> Any:
-    plan = cgutils.create_struct_proxy(kind)(c.context, c.builder, value).plan
-    c.pyapi.incref(plan)
+    record = cgutils.create_struct_proxy(kind)(c.context, c.builder, value).record
+    address = c.box(types.intp, c.builder.ptrtoint(record, cgutils.intp_t))
+    find = c.pyapi.unserialize(c.pyapi.serialize_object(_plan_at))
+    plan = c.pyapi.call_function_objargs(find, [address])
+    c.pyapi.decref(find)
+    c.pyapi.decref(address)
     c.context.nrt.decref(c.builder, kind, value)
     return plan
 
@@ -119,7 +131,6 @@ def _lower_global(context: Any, emit: Any, kind: PlanType, plan: Any) -> Any:
     fields = cgutils.create_struct_proxy(kind)(context, emit)
     # A dynamic address tells Numba not to cache the caller.
     fields.record = context.add_dynamic_addr(emit, plan._record_address, info="plan's record")
-    fields.plan = emit.bitcast(context.add_dynamic_addr(emit, id(plan), info="plan"), fields.plan.type)
     return fields._getvalue()
 
 
@@ -128,17 +139,39 @@ def _converter(dtype: types.Type) -> Callable[..., np.ndarray]:
     return lambda x: np.ascontiguousarray(x).astype(scalar).reshape(x.shape)
 
 
+def _is_exact(x: np.ndarray, cast: np.ndarray) -> bool:
+    """As in Python, the values are compared both as they are and cast back."""
+    for given, held in zip(x.flat, cast.flat):  # noqa: SIM110 (Numba has no `all` of a generator)
+        if given != held or given != x.dtype.type(held):
+            return False
+    return True
+
+
+def _check_cast(context: Any, record: Value, index: int, given: Operand, cast: Operand, owned: list[Operand]) -> None:
+    """Whether the dtype was named is data, so that this splits no plans into two types."""
+    source, planned = (np.dtype(array.kind.dtype.name) for array in (given, cast))
+    is_named = planned != FLOAT32  # a float32 that was named refuses nothing
+    if reason := refusal(index, source, planned, is_named):
+        with when(pointer_at(pointer_at(record)[layout.NAMED])[index] == int(is_named)):
+            is_exact = cgutils.false_bit
+            if reason.unless_exact:
+                check = signature(types.boolean, given.kind, cast.kind)
+                is_exact = context.compile_internal(builder(), _is_exact, check, [given.llvm, cast.llvm])
+            with when(Value(builder().not_(is_exact), BOOL)):
+                emit_raise(context, owned, reason.error, reason.message)
+
+
 @lower_builtin(PlanType, PlanType, types.VarArg(types.Any))
 def _lower_call(context: Any, emit: Any, sig: Any, values: Any) -> Any:
     plan, *inputs, out = map(Operand, sig.args, values)
     temporaries = []
-    for index, (given, planned) in enumerate(zip(inputs, map(_array_type, plan.kind.inputs))):
-        if given.kind.dtype != planned.dtype:
-            cast = context.compile_internal(
-                emit, _converter(planned.dtype), signature(planned, given.kind), [given.llvm]
-            )
-            inputs[index] = Operand(planned, cast)
-            temporaries.append(inputs[index])
     with emitting_into(emit):
-        target = {layout.RECORD: word(cgutils.create_struct_proxy(plan.kind)(context, emit, plan.llvm).record)}
+        record = word(cgutils.create_struct_proxy(plan.kind)(context, emit, plan.llvm).record)
+        for index, (given, planned) in enumerate(zip(inputs, map(_array_type, plan.kind.inputs))):
+            if given.kind.dtype != planned.dtype:
+                convert = _converter(planned.dtype), signature(planned, given.kind)
+                inputs[index] = Operand(planned, context.compile_internal(emit, *convert, [given.llvm]))
+                temporaries.append(inputs[index])
+                _check_cast(context, record, index, given, inputs[index], temporaries)
+        target = {layout.RECORD: record}
         return emit_call(context, target, inputs, None if is_missing(out.kind) else out, sig.return_type, temporaries)

@@ -7,6 +7,7 @@ Each entry is one checksummed file, put in place by a rename, so processes need 
 import contextlib
 import functools
 import hashlib
+import importlib.machinery
 import marshal
 import os
 import sys
@@ -51,7 +52,9 @@ def folder() -> Path | None:
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     if SOURCE_HASH is None or not (numba.config.CACHE_DIR or os.path.isabs(home)):
         return None
-    compiler = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, int(numba.config.OPT)
+    # The ending of an extension module's name tells the ABI: free-threaded and debug builds have their own.
+    python = sys.implementation.cache_tag, importlib.machinery.EXTENSION_SUFFIXES
+    compiler = python, numba.__version__, llvmlite.__version__, int(numba.config.OPT)
     build = SOURCE_HASH, compiler, llvm.get_process_triple(), CPU_NAME, CPU_FEATURES, TARGET
     return Path(numba.config.CACHE_DIR or home, "numbanet", hashlib.sha256(repr(build).encode()).hexdigest()[:24])
 

@@ -4,6 +4,7 @@ The cache holds object files, which load without waking Numba's compiler: that i
 """
 
 import contextlib
+import ctypes
 import hashlib
 import itertools
 import os
@@ -51,6 +52,11 @@ def jit_enabled() -> Iterator[None]:
         yield
     finally:
         config.DISABLE_JIT = disabled
+
+
+def c_address(function: Any) -> int:
+    """The address of a ctypes function."""
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def entry_of(dispatcher: Any) -> int:

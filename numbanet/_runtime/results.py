@@ -1,21 +1,22 @@
-"""Memory for large results. That of the last few is used again, once nothing refers to it any more.
+"""Memory for large results: an allocator for NumPy (NEP 49) that keeps the last few blocks that NumPy has freed.
 
 The C library hands large blocks back to the system, and faulting their pages in again costs more than most kernels.
+A result owns its data like any array. The allocator is machine code, since arrays are freed where Python cannot run.
 """
 
+import contextvars
+import ctypes
 import functools
-import math
 from collections.abc import Callable
-from sys import getrefcount
-from typing import NamedTuple
+from ctypes import c_char_p, c_int64, c_size_t, c_void_p, py_object
 
 import numpy as np
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from .._simd import Pointer, pointer_at
-from .._simd.calls import call_address
-from . import cpython as py
-from .cpython import bound_words, builtin, call_object
+from .._simd.calls import atomic_add, atomic_replace, call_address
 from .jit import inline, kernel
+from .native import c_address, entry_of
 
 Empty = Callable[[tuple[int, ...], np.dtype], np.ndarray]
 
@@ -23,83 +24,140 @@ _KEPT_BLOCKS, _KEPT_BYTES = 16, 256 << 20
 # A load waits for a recent store to the same place in another page, so a result must not start just after its input.
 _PAGE = 4096
 
-
-class _Block(NamedTuple):
-    memory: np.ndarray  # every array and buffer that shows any of it holds a reference to this one
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    array: np.ndarray  # of that form. Results are views of it, which are quick to make.
-
-
-_MEMORY, _SHAPE, _DTYPE, _ARRAY = range(4)
-
-# Holds one tuple of blocks, the newest first. That is replaced, never changed, so threads need no lock.
-_kept: list[tuple[_Block, ...]] = [()]
-
-
-def _unused_references() -> int:
-    """What is counted below on memory that only its block has. It depends on the version of Python."""
-    memory = np.empty(1)
-    block = _Block(memory, (1,), memory.dtype, memory[...])
-    memory, _, _, _ = block
-    return getrefcount(memory)
-
-
-_UNUSED = _unused_references()
-
-
-def forget_blocks() -> None:
-    _kept[0] = ()
-
-
-def _unused_memory(size: int) -> np.ndarray | None:
-    for memory, _, _, _ in _kept[0]:  # referred to before it is counted, so two threads cannot both take it
-        if size <= len(memory) <= size + size // 4 and getrefcount(memory) == _UNUSED:
-            return memory
-    return None
-
-
-def _in_new_block(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    size = math.prod(shape) * dtype.itemsize + _PAGE
-    memory = _unused_memory(size)
-    if memory is None:
-        memory = np.empty(size, np.uint8)
-    block = _Block(memory, shape, dtype, np.ndarray(shape, dtype, memory, -memory.ctypes.data % _PAGE))
-    if size <= _KEPT_BYTES:
-        kept = [block, *[other for other in _kept[0] if other.memory is not memory]][:_KEPT_BLOCKS]
-        while sum(len(each.memory) for each in kept) > _KEPT_BYTES:
-            kept.pop()
-        _kept[0] = tuple(kept)
-    return block.array.view()
-
-
-_BOUND = _kept, np.ndarray.view, _in_new_block
-_KEPT, _VIEW, _IN_NEW_BLOCK = range(3)
+# The pool: NumPy's own allocator, which asks for huge pages, and the idle blocks, the oldest first.
+# Nobody waits for its lock: a thread that finds it taken goes to NumPy's allocator.
+_CONTEXT, _MALLOC, _FREE, _COPY, _LOCK, _BYTES, _COUNT, _BLOCKS = range(8)
+# The two words before a block.
+_ORIGIN, _SIZE = -2, -1
+_SLACK = _PAGE + 16
 
 
 @inline
-def _is_free_for(bound: Pointer, block: int, shape: int, dtype: int) -> bool:
-    # Its tuple and its array refer to the memory.
-    if pointer_at(call_address(bound[py.TUPLE_ITEM], block, _MEMORY))[0] & py.C_INT != 2:
-        return False
-    if call_address(bound[py.TUPLE_ITEM], block, _DTYPE) != dtype:
-        return False
-    own_shape = call_address(bound[py.TUPLE_ITEM], block, _SHAPE)
-    return call_address(bound[py.COMPARE], own_shape, shape, py.EQUAL) & py.C_INT == 1
+def _dispose(pool: Pointer, block: Pointer) -> None:
+    call_address(pool[_FREE], pool[_CONTEXT], block[_ORIGIN], block[_SIZE] + _SLACK)
+
+
+@inline
+def _take(pool: Pointer, index: int) -> int:
+    blocks = pool + _BLOCKS
+    block = blocks[index]
+    pool[_COUNT] -= 1
+    pool[_BYTES] -= pointer_at(block)[_SIZE]
+    for later in range(index, pool[_COUNT]):
+        blocks[later] = blocks[later + 1]
+    return block
+
+
+@inline
+def _allocate(pool: Pointer, size: int) -> int:
+    block = 0
+    if atomic_replace(pool + _LOCK, 0, 1):
+        for index in range(pool[_COUNT] - 1, -1, -1):
+            if 0 <= pointer_at(pool[_BLOCKS + index])[_SIZE] - size <= size // 4:
+                block = _take(pool, index)
+                break
+        atomic_add(pool + _LOCK, -1)
+    origin = 0 if block else call_address(pool[_MALLOC], pool[_CONTEXT], size + _SLACK)
+    if origin:
+        block = (origin + _SLACK) & -_PAGE
+        pointer_at(block)[_ORIGIN], pointer_at(block)[_SIZE] = origin, size
+    return block
+
+
+@inline
+def _free(pool: Pointer, block: int) -> None:
+    size = pointer_at(block)[_SIZE]
+    if size > _KEPT_BYTES or not atomic_replace(pool + _LOCK, 0, 1):
+        _dispose(pool, pointer_at(block))
+        return
+    while pool[_COUNT] == _KEPT_BLOCKS or pool[_BYTES] + size > _KEPT_BYTES:
+        _dispose(pool, pointer_at(_take(pool, 0)))
+    pool[_BLOCKS + pool[_COUNT]] = block
+    pool[_COUNT] += 1
+    pool[_BYTES] += size
+    atomic_add(pool + _LOCK, -1)
 
 
 @kernel
-def recycled_empty(self: int, arguments: int, count: int) -> int:
-    bound, shape, dtype = bound_words(self), pointer_at(arguments)[0], pointer_at(arguments)[1]
-    blocks = call_address(bound[py.LIST_ITEM], bound[_KEPT], 0)
-    for index in range(call_address(bound[py.LENGTH], blocks) if py.HAS_GIL else 0):
-        block = call_address(bound[py.TUPLE_ITEM], blocks, index)
-        if _is_free_for(bound, block, shape, dtype):
-            return call_object(bound, bound[_VIEW], call_address(bound[py.TUPLE_ITEM], block, _ARRAY))
-    return call_object(bound, bound[_IN_NEW_BLOCK], shape, dtype)
+def result_malloc(pool: int, size: int) -> int:
+    return _allocate(pointer_at(pool), size)
+
+
+@kernel
+def result_free(pool: int, block: int, size: int) -> None:
+    if block:
+        _free(pointer_at(pool), block)
+
+
+@kernel
+def result_calloc(pool: int, count: int, itemsize: int) -> int:
+    block = _allocate(pointer_at(pool), count * itemsize)
+    for word in range((count * itemsize + 7) // 8 if block else 0):
+        pointer_at(block)[word] = 0
+    return block
+
+
+@kernel
+def result_realloc(pool_address: int, old: int, size: int) -> int:
+    pool = pointer_at(pool_address)
+    block = _allocate(pool, size)
+    if block and old:
+        call_address(pool[_COPY], block, old, min(size, pointer_at(old)[_SIZE]))
+        _free(pool, old)
+    return block
+
+
+@kernel
+def empty_pool(pool_address: int) -> None:
+    pool = pointer_at(pool_address)
+    if atomic_replace(pool + _LOCK, 0, 1):
+        while pool[_COUNT]:
+            _dispose(pool, pointer_at(_take(pool, 0)))
+        atomic_add(pool + _LOCK, -1)
+
+
+class _Handler(ctypes.Structure):
+    """NumPy's `PyDataMem_Handler`, version 1."""
+
+    _fields_ = (
+        ("name", ctypes.c_char * 127),
+        ("version", ctypes.c_uint8),
+        *[(name, c_void_p) for name in ("context", "malloc", "calloc", "realloc", "free")],
+    )
+
+
+class _Allocator(ctypes.Structure):
+    _fields_ = ("handler", _Handler), ("capsule_name", ctypes.c_char * 16), ("pool", c_int64 * (_BLOCKS + _KEPT_BLOCKS))
+
+
+_CAPSULE_NAME = b"mem_handler"
+_SET_HANDLER, _GET_HANDLER = 304, 305  # in the table of NumPy's C API, where a function keeps its place for ever
+
+_raw_calloc = ctypes.PYFUNCTYPE(c_void_p, c_size_t, c_size_t)(("PyMem_RawCalloc", ctypes.pythonapi))
+_new_capsule = ctypes.PYFUNCTYPE(py_object, c_void_p, c_void_p, c_void_p)(("PyCapsule_New", ctypes.pythonapi))
+_open_capsule = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+_numpy_api = ctypes.cast(_open_capsule(_multiarray_umath._ARRAY_API, None), ctypes.POINTER(c_void_p))
+_set_handler = ctypes.PYFUNCTYPE(py_object, py_object)(_numpy_api[_SET_HANDLER])
+_get_handler = ctypes.PYFUNCTYPE(py_object)(_numpy_api[_GET_HANDLER])
+
+# Never freed, since results may outlive this module.
+_allocator = _Allocator.from_address(_raw_calloc(1, ctypes.sizeof(_Allocator)))
+_default = _Handler.from_address(_open_capsule(contextvars.Context().run(_get_handler), _CAPSULE_NAME))
+_allocator.pool[:_LOCK] = _default.context or 0, _default.malloc, _default.free, c_address(ctypes.memmove)
+_allocator.capsule_name = _CAPSULE_NAME
 
 
 @functools.cache
 def recycler() -> Empty:
     """`np.empty` at the start of a page."""
-    return builtin(recycled_empty, map(id, _BOUND))
+    address = ctypes.addressof(_allocator)
+    functions = map(entry_of, (result_malloc, result_calloc, result_realloc, result_free))
+    _allocator.handler = _Handler(b"numbanet", 1, ctypes.addressof(_allocator.pool), *functions)
+    # NumPy's choice of allocator is a context variable, so the caller's own arrays never get this one.
+    context = contextvars.Context()
+    context.run(_set_handler, _new_capsule(address, address + _Allocator.capsule_name.offset, None))
+    return lambda shape, dtype: context.copy().run(np.empty, shape, dtype)
+
+
+def forget_blocks() -> None:
+    ctypes.CFUNCTYPE(None, c_void_p)(entry_of(empty_pool))(_allocator.pool)

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._simd import CACHE_LINE, Pointer, Variable, address_of, either, local_array, pointer_at, traced, when
 from .._simd.calls import (
+    C_INT,
     allocate,
     atomic_add,
     atomic_read,
@@ -21,7 +22,6 @@ from .._simd.calls import (
     spin_hint,
     yield_core,
 )
-from .cpython import C_INT
 from .jit import inline, kernel, routine
 
 # The header. The arrays are the inputs, then the results.

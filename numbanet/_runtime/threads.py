@@ -12,7 +12,7 @@ import llvmlite.binding as llvm
 import numba
 import numpy as np
 
-from .cpython import c_address
+from .native import c_address
 
 # The most threads that a call can get. Work may be split by this number wherever the split changes no sum's order.
 CORES: int = numba.config.NUMBA_NUM_THREADS

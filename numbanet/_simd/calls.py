@@ -11,6 +11,8 @@ from .memory import local_array
 from .numba_types import traced
 from .values import BOOL, INT64, Pointer, Value, as_value, builder, call_intrinsic, emitting_into, llvm_type
 
+C_INT = 0xFFFFFFFF  # the bits of a word that hold what a C function returns as an `int`
+
 _WORD = llvm_type(INT64)
 _NOTHING = ir.IntType(8).as_pointer()(None)
 
