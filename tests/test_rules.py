@@ -31,6 +31,7 @@ from .operations import (
 
 SEVERAL_RESULTS = {"batch_norm_training", "batch_norm_backward"}
 FFTS = {"fft", "ifft", "rfft", "irfft"}
+PARAMETER_GRADIENTS = {"conv_backward_filter", "conv_backward_bias"}
 TAKE_COMPLEX = {"fft", "ifft", "irfft", "concat", "permute", "pad", "scatter", "lsh_projection"}
 KEEP_INTEGERS = {
     "pad",
@@ -262,7 +263,7 @@ def test_half_precision_is_computed_in_float32(sample, half):
     arguments = sample.arguments(SMALL)
     rounded = map_arrays(lambda x: x.astype(half).astype(x.dtype) if x.dtype.kind == "f" else x, arguments)
     expected, actual = results(sample, rounded), results(sample, recast(rounded, half))
-    if expected[0].dtype == np.float32 and sample.name not in FFTS:
+    if expected[0].dtype == np.float32 and sample.name not in FFTS | PARAMETER_GRADIENTS:
         assert actual[0].dtype == half
     assert_near(actual, expected, float(ml_dtypes.finfo(half).eps))
 
