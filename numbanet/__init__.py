@@ -2,21 +2,7 @@
 
 import typing as _typing
 
-from . import _njit, layers
-from ._activations.functions import (
-    activation,
-    activation_backward,
-    exp,
-    gelu,
-    leaky_relu,
-    log,
-    relu,
-    sigmoid,
-    silu,
-    tanh,
-)
-from ._conv.functions import conv, conv_backward_bias, conv_backward_data, conv_backward_filter, conv_transpose
-from ._conv.search import find_conv_algorithms
+from . import _njit, _ops
 from ._core.dispatch import kernels
 from ._core.enums import (
     ActivationType,
@@ -44,40 +30,53 @@ from ._core.enums import (
     SoftmaxMode,
 )
 from ._core.errors import UnsupportedError
-from ._core.inputs import Input
-from ._core.plans import Plan, plan
-from ._matmul.functions import matmul
-from ._normalization import batch_norm, batch_norm_backward, batch_norm_training, lrn, lrn_backward
-from ._pooling import avg_pool, global_pool, max_pool, pool, pool_backward
-from ._resize import resize, resize_backward
-from ._softmax.functions import log_softmax, softmax, softmax_backward
-from ._softmax.losses import cross_entropy, cross_entropy_backward
-from ._tensor.arithmetic import add, eltwise, multiply
-from ._tensor.concatenation import concat
-from ._tensor.fourier import fft, ifft, irfft, rfft
-from ._tensor.lsh import lsh_projection
-from ._tensor.padding import pad, pad_backward
-from ._tensor.permutation import permute
-from ._tensor.reduction import reduce, reduce_backward
-from ._tensor.scattering import scatter
+from ._ops.conv.functions import conv, conv_backward_bias, conv_backward_data, conv_backward_filter, conv_transpose
+from ._ops.elementwise.activation import (
+    activation,
+    activation_backward,
+    exp,
+    gelu,
+    leaky_relu,
+    log,
+    relu,
+    sigmoid,
+    silu,
+    tanh,
+)
+from ._ops.elementwise.arithmetic import add, eltwise, multiply
+from ._ops.fft.functions import fft, ifft, irfft, rfft
+from ._ops.hashing.lsh import lsh_projection
+from ._ops.matmul import matmul
+from ._ops.movement.concatenation import concat
+from ._ops.movement.padding import pad, pad_backward
+from ._ops.movement.scattering import scatter
+from ._ops.movement.views import permute
+from ._ops.normalization import batch_norm, batch_norm_backward, batch_norm_training, lrn, lrn_backward
+from ._ops.pooling import avg_pool, global_pool, max_pool, pool, pool_backward
+from ._ops.reduction import reduce, reduce_backward
+from ._ops.resize import resize, resize_backward
+from ._ops.softmax.functions import log_softmax, softmax, softmax_backward
+from ._ops.softmax.losses import cross_entropy, cross_entropy_backward
+from ._plans.inputs import Input
+from ._plans.plans import Plan, plan
+from ._plans.search import find_conv_algorithms
 
 __version__ = "0.1.0"
 
-__all__ = [name for name in dir() if not name.startswith("_")]
+__all__ = [*(name for name in dir() if not name.startswith("_")), "layers"]
 
 # Pickles, tracebacks and help() then show the public path, which stays the same from release to release.
 for _name in set(__all__) - {"layers"}:
     globals()[_name].__module__ = __name__
 
-_njit.define_functions(globals())
 
 if _typing.TYPE_CHECKING:
-    from . import onnx
+    from . import layers, onnx
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "onnx":  # imported on first use, because the onnx package is optional and slow to import
+        if name in ("layers", "onnx"):  # they are built on these functions, and the onnx package is optional
             from importlib import import_module
 
-            return import_module(".onnx", __name__)
+            return import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

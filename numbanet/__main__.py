@@ -9,7 +9,7 @@ import numpy as np
 from . import __version__
 from ._runtime import cache
 from ._runtime.threads import CORES
-from ._samples import OPERATIONS
+from ._samples import PUBLIC
 from ._simd.target import CPU_NAME, TARGET
 from ._warmup import warm_up
 
@@ -49,13 +49,13 @@ def main() -> None:
     if options.command == "info":
         _info()
         return
-    if unknown := [name for name in options.operations if name not in OPERATIONS]:
-        warmup.error(f"there is no operation {unknown[0]!r}; choose from {', '.join(OPERATIONS)}")
+    if unknown := [name for name in options.operations if name not in PUBLIC]:
+        warmup.error(f"there is no operation {unknown[0]!r}; choose from {', '.join(sorted(PUBLIC))}")
     if options.jobs < 1:
         warmup.error(f"--jobs must be at least 1, not {options.jobs}")
     if not cache.is_writable():
         sys.exit(f"cache: {_describe_cache()}")
-    warm_up(options.operations or list(OPERATIONS), [options.dtype] if options.dtype else _DTYPES, options.jobs)
+    warm_up(options.operations or list(PUBLIC), [options.dtype] if options.dtype else _DTYPES, options.jobs)
     print(f"cache: {_describe_cache()}")
 
 

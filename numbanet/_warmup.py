@@ -11,11 +11,12 @@ import numpy as np
 
 from . import Input, matmul, plan
 from ._core.errors import UnsupportedError
+from ._core.samples import Problem
 from ._njit.server import serve
 from ._runtime.native import entry_of
 from ._runtime.results import recycler
 from ._runtime.runner import worker
-from ._samples import Problem, samples
+from ._samples import samples
 
 _BAR_WIDTH = 30
 

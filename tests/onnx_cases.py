@@ -62,8 +62,8 @@ def agrees_with_onnx_runtime(proto, *arrays, tolerance=1e-4):
 
 
 def latest_program(model):
-    return list(model._programs.values())[-1].executable
+    return list(model._programs.values())[-1][0]
 
 
 def operations_of(model):
-    return [name for name, _ in latest_program(model).operations]
+    return [label.title for label in latest_program(model).operations]

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import numbanet as nn
-from numbanet._samples import OPERATIONS, Problem, samples
+from numbanet._core.samples import Problem
+from numbanet._samples import PUBLIC, samples
 
-SAMPLES = [sample for name in OPERATIONS for sample in samples(name)]
+SAMPLES = [sample for name in PUBLIC for sample in samples(name)]
 FUNCTIONS = list({sample.name: sample for sample in reversed(SAMPLES)}.values())[::-1]
 SMALL = Problem()
 WIDE_WINDOW = Problem(1, 1, 1, (11, 43), kernel=5)  # small windows have kernels of their own

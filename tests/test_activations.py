@@ -5,8 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import numbanet as nn
 from numbanet import ActivationType as Kind
 from numbanet import NonLinearityType as PopLibs
-from numbanet._activations.fusion import read_fused_activation
-from numbanet._core.casts import copy
+from numbanet._primitives.product.activation import read_fused_activation
 from tests.activation_references import ACTIVATIONS, ELEMENTWISE, GATED, assert_close, normal, numerical_gradient
 
 INF, NAN = np.inf, np.nan
@@ -231,10 +230,9 @@ def test_refused_arrays():
 
 @pytest.mark.parametrize(("kind", "options"), [case for case in CASES if case[0] in ELEMENTWISE], ids=str)
 def test_the_fused_form_gives_the_same_bits(kind, options):
-    fused, x = read_fused_activation((kind, *options.values())), normal(99, np.float32)
-    finish = nn.plan(lambda y: fused.finish(copy(y)), nn.Input(x.shape))
-    assert_array_equal(finish(np.minimum(np.maximum(x, fused.low), fused.high)), nn.activation(x, kind, **options))
-    assert fused.is_identity == (kind is Kind.NO_ACTIVATION)
+    x = normal(99, np.float32).reshape(11, 9)
+    fused = nn.matmul(x, np.eye(9, dtype=np.float32), activation=(kind, *options.values()))
+    assert_array_equal(fused, nn.activation(x, kind, **options))
 
 
 @pytest.mark.parametrize("activation", ["glu", "softmax", (), ("relu", 1), ("linear", 1, 2, 3)])

@@ -12,8 +12,8 @@ from .processes import finish, start
 PANEL = """
 import sys
 import numpy as np
-from numbanet._matmul.sinks import plain_sink
-from numbanet._matmul.tile import Left, Right, multiply_panel
+from numbanet._primitives.product.sinks import plain_sink
+from numbanet._primitives.product.tile import Left, Right, multiply_panel
 from numbanet._simd import Pointer
 from numbanet._simd.numba_types import type_of
 
@@ -23,39 +23,21 @@ kinds = tuple(map(type_of, arguments))
 function = multiply_panel.dispatcher
 """
 
-STREAMS = """
-import numpy as np
-from numbanet._runtime.jit import kernel
-from numbanet._simd import Pointer, store, traced
-from numbanet._simd.numba_types import type_of
-from numbanet._simd.runs import load_stream
-
-@traced
-def add_vectors(a, b, y):
-    store(y, load_stream(a, 64, 2) + load_stream(b, 64, 2))
-
-@kernel
-def add(a, b, y):
-    add_vectors(a, b, y)
-
-kinds = (type_of(Pointer(None, np.dtype("float32"))),) * 3
-function = add
-"""
-
 GRADIENTS = """
 import numpy as np
-from numbanet._activations import formulas
-from numbanet._activations.elementwise import gradient
+from numbanet._primitives.map import curves
 from numbanet._runtime.jit import kernel
 from numbanet._simd import Pointer, load, store, traced
 from numbanet._simd.numba_types import type_of
+from numbanet._simd.runs import filled
 
 @traced
 def store_gradients(x, dy, dx, parameters):
-    for number, formula in enumerate(vars(formulas).values()):
-        if isinstance(formula, formulas.Formula) and formula.gradient:
-            operands = load(x + 64 * number, width=64), load(dy, width=64), parameters[0], parameters[1]
-            store(dx + 64 * number, gradient(formula, *operands))
+    for number, curve in enumerate(vars(curves).values()):
+        if isinstance(curve, curves.Curve) and curve.gradient:
+            operands = load(x + 64 * number, width=64), load(dy, width=64)
+            numbers = [filled(parameters[i], x, 64) for i in (0, 1)]
+            store(dx + 64 * number, curves.Gradient(curve)(*operands, *numbers))
 
 @kernel
 def gradients(x, dy, dx, parameters):
@@ -115,14 +97,6 @@ def test_the_inner_loop_is_full_width_and_spills_nothing(name, dtype):
     on_vectors = [line for line in loop if re.search(r"%[xyz]mm", line)]
     assert not [line for line in on_vectors if "(%rsp" in line], "a vector is read from the stack"
     assert not [line for line in on_vectors if line.endswith(")")], "a vector is stored"
-
-
-@pytest.mark.parametrize(("cpu", "register", "loads"), [("znver4", "ymm", 16), ("znver5", "zmm", 8)])
-def test_only_zen_4_loads_streams_in_half_registers(cpu, register, loads):
-    lines = [line.strip() for line in assembly_of(STREAMS, cpu, CPUS["avx512"][1]).splitlines()]
-    reads = [line for line in lines if re.search(r"\), .*%[yz]mm", line)]
-    assert len(reads) == loads
-    assert all(register in line or line.startswith("vinsert") for line in reads)
 
 
 def test_no_gradient_joins_the_masks_of_its_registers():

@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import numbanet as nn
+from numbanet._core.samples import Problem
 from numbanet._runtime import memory
-from numbanet._samples import Problem
 
 from .operations import (
     SAMPLES,

@@ -3,8 +3,6 @@ import numpy as np
 import pytest
 
 import numbanet as nn
-from numbanet._core import calls
-from numbanet._normalization import batch
 
 from .formats import assert_close, assert_gradient, both_formats, in_format, normal
 
@@ -64,22 +62,6 @@ def test_training_and_its_gradients(shape, dtype, data_format):
     gradients = in_format(data_format, nn.batch_norm_backward, x, dy, scale, *results[1:])
     for result, expected in zip(gradients, (gain * (dy - shift - unit * slope), dscale, dbias), strict=True):
         assert_near(result, expected, dtype)
-
-
-@pytest.mark.parametrize("shape", [(3, 300, 7, 7), (2, 3, 131, 133), (5, 70, 8, 16)], ids=str)
-@both_dtypes
-def test_tasks_of_whole_channels_give_the_bits_of_separate_passes(shape, dtype, monkeypatch):
-    x, dy, (scale, bias) = normal(shape, dtype) + 1, normal(shape, dtype, 1), normal((2, shape[1]), dtype, 2)
-
-    def results(group):
-        monkeypatch.setattr(calls, "_recent", {})
-        monkeypatch.setattr(batch._Problem, "_channel_group", lambda *_: group)
-        y, mean, var = nn.batch_norm_training(x, scale, bias)
-        return y, mean, var, *nn.batch_norm_backward(x, dy, scale, mean, var)
-
-    for group in 1, 2, 17:
-        for together, apart in zip(results(group), results(0), strict=True):
-            np.testing.assert_array_equal(together, apart, strict=True)
 
 
 @both_formats

@@ -38,7 +38,7 @@ def test_warmup_fails_where_it_can_keep_nothing(tmp_path):
     assert "NUMBA_CACHE_DIR" in command("warmup", status=1, NUMBA_CACHE_DIR=tmp_path / "file")
 
 
-@pytest.mark.parametrize(("argument", "message"), [("convolve", "choose from conv,"), ("--jobs=0", "at least 1")])
+@pytest.mark.parametrize(("argument", "message"), [("convolve", "choose from activation,"), ("--jobs=0", "at least 1")])
 def test_warmup_refuses_bad_arguments(argument, message):
     assert message in command("warmup", argument, status=2)
 

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 import numbanet as nn
+from numbanet._core.operation import OPERATIONS
 
 from .conv_reference import FILTER_ORDERS, Case, in_format, random_case
+from .test_declarations import check_gradient
 
 KEYS = [key for key in nn.kernels() if key.operation in ("conv", "conv_backward_data", "conv_backward_filter")]
 ALGORITHMS = [key for key in KEYS if key.filter_format is nn.FilterFormat.OIHW]
@@ -104,3 +106,18 @@ def test_the_three_directions_are_adjoint(seed):
     forward = np.vdot(nn.conv(x, w, **case.options), dy)
     assert np.vdot(x, nn.conv_backward_data(dy, w, x.shape, **case.options)) == pytest.approx(forward, abs=1e-8)
     assert np.vdot(w, nn.conv_backward_filter(x, dy, w.shape, **case.options)) == pytest.approx(forward, abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("conv", {"scale": -2, "stride": 2, "padding": 2, "padding_mode": "reflect", "algorithm": "gemm"}),
+        ("conv_transpose", {"stride": 2, "padding": 1, "output_padding": 1}),
+        ("conv_transpose", {"dilation": 3, "padding": ((0, 1), (4, 0)), "output_padding": 2}),
+        ("conv_transpose", {"stride": 4, "padding": "same", "output_padding": 3, "groups": 2}),
+    ],
+)
+def test_the_gradient_rules_follow_every_option(name, options):
+    shapes = (2, 4, 5, 6), (4, 4 // options.get("groups", 1), 3, 2), 4
+    x, w, bias = map(np.random.default_rng(0).standard_normal, shapes)
+    assert set(check_gradient(OPERATIONS[name], {"x": x, "w": w, "bias": bias, **options})) == {"x", "w", "bias"}

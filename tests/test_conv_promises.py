@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import numbanet as nn
-from numbanet._conv import choice
-from numbanet._core import calls
+from numbanet._core import calls, dispatch
+from numbanet._ops.conv import choice
 
 from .conv_reference import FILTER_ORDERS, Case, in_format, random_case
 from .processes import run
@@ -21,15 +21,14 @@ OPERATIONS = "conv", "conv_backward_data", "conv_backward_filter"
 def steer(monkeypatch):
     """Makes "auto" take an algorithm however dear it is, and the recipe that `pick` chooses wherever it has several."""
 
-    def to(algorithm, pick):
-        def choose(options, key=None):
-            if isinstance(options, dict):
-                return next(option for option in options if option.name == algorithm)
-            return pick(options) if key else min(options)
+    cheapest = dispatch._cheapest
 
-        monkeypatch.setattr(
-            choice, "min", lambda *some, **key: choose(*some, **key) if len(some) == 1 else min(some), False
-        )
+    def to(algorithm, pick):
+        def forced(offers):
+            own = [offer for offer in offers if getattr(offer[0].mode, "name", None) == algorithm]
+            return pick(own) if own else cheapest(offers)
+
+        monkeypatch.setattr(dispatch, "_cheapest", forced)
         monkeypatch.setattr(choice, "_WORTH_TRANSFORMING", 0)
         monkeypatch.setattr(choice, "_AUTO_WORKSPACE_BYTES", 1 << 30)
         monkeypatch.setattr(calls, "_recent", {})

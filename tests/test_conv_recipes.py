@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import numbanet as nn
-from numbanet._conv import choice
-from numbanet._core import calls
+from numbanet._core import calls, dispatch
 from numbanet._core.program import Program
 
 from .conv_reference import Case, in_format, random_case
@@ -21,14 +20,17 @@ STENCILS = [key for key in DIRECT if key.mode.name in ("DIRECT", "CUDNN_ALGO_1",
 
 @pytest.fixture(params=[0, -1], ids=["first", "last"])
 def kernels(request, monkeypatch):
-    """Takes the first or the last recipe wherever there is a choice. Returns the names of the kernels planned."""
-    names, step = set(), Program.step
+    """Takes the first or the last recipe wherever a convolution has a choice. Returns the kernels' names."""
+    names, step, cheapest = set(), Program.step, dispatch._cheapest
+
+    def forced(offers):
+        return offers[request.param] if offers[0][0].operation.startswith("conv") else cheapest(offers)
 
     def noting_step(program, kernel, *arguments, **options):
         names.add(kernel.__name__)
         step(program, kernel, *arguments, **options)
 
-    monkeypatch.setattr(choice, "min", lambda recipes, key: recipes[request.param], raising=False)
+    monkeypatch.setattr(dispatch, "_cheapest", forced)
     monkeypatch.setattr(calls, "_recent", {})
     monkeypatch.setattr(Program, "step", noting_step)
     return names
@@ -68,8 +70,6 @@ def test_small_depthwise_kernels(key, kernels):
             check(key, case, "float32", random, whole=True)
     if key.operation != "conv_backward_filter":
         assert "sweep_stencil" in kernels
-    elif key.data_format.name == "NHWC":
-        assert "filter_stencil" in kernels
 
 
 @pytest.mark.parametrize("key", [key for key in STENCILS if key.operation != "conv_backward_data"], ids=name_of)
@@ -102,23 +102,10 @@ def test_a_stencil_keeps_nan_in_its_windows_and_fuses(kernels, data_format, stri
 
 @last_recipe
 @pytest.mark.parametrize("data_format", ["NCHW", "NHWC"])
-@pytest.mark.parametrize(
-    ("operation", "mode"),
-    [("conv", "GEMM"), ("conv_backward_data", "CUDNN_ALGO_0"), ("conv_backward_filter", "CUDNN_ALGO_1")],
-)
-def test_one_plain_product_of_many_bands_and_panels(kernels, operation, mode, data_format):
+def test_one_plain_product_of_many_bands_and_panels(kernels, data_format):
     case = Case((1, 131, 23, 19), (150, 131, 3, 3), (2, 1), ((1, 0), (2, 1)), (1, 2))
-    check(key_of(operation, mode, data_format), case, "float32", np.random.default_rng(0), whole=True)
+    check(key_of("conv_backward_filter", "CUDNN_ALGO_1", data_format), case, "float32", np.random.default_rng(0), True)
     assert "multiply_blocks" in kernels
-
-
-@last_recipe
-@pytest.mark.parametrize("data_format", ["NCHW", "NHWC"])
-@pytest.mark.parametrize("kernel", [1, 3])
-def test_partial_products(kernels, data_format, kernel):
-    case = Case((3, 21, 30, 22), (37, 21, kernel, kernel), (1, 1), ((0, 0),) * 2, (1, 1))
-    check(key_of("conv_backward_filter", "CUDNN_ALGO_0", data_format), case, "float32", np.random.default_rng(0), True)
-    assert {"multiply_blocks", "add_partials"} <= kernels
 
 
 @last_recipe

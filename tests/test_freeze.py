@@ -162,14 +162,22 @@ def test_a_users_block_is_fused_like_any_other():
     "function",
     [np.tanh, lambda x: x * 2, lambda x: x[:, 0], lambda x: x.mean(), lambda x: nn.multiply(x, x == 0), np.zeros_like],
 )
-def test_a_layer_in_numpy_cannot_be_frozen(function):
-    with pytest.raises(TypeError, match=r"Calls cannot be frozen.*numbanet's functions"):
+def test_a_layer_in_numpys_syntax_freezes(function):
+    x = Weights().normal(2, 3)
+    np.testing.assert_allclose(Sequential(Calls(function)).freeze(x.shape)(x), function(x), rtol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize("function", [np.sort, np.asarray, lambda x: x if x.sum() > 0 else -x])
+def test_a_layer_that_needs_values_cannot_be_frozen(function):
+    with pytest.raises(TypeError, match="Calls cannot be frozen"):
         Sequential(Calls(function)).freeze((2, 3))
 
 
-def test_a_tuple_cannot_be_frozen():
-    with pytest.raises(TypeError, match="merge its branches"):
-        Parallel(Flatten(), Sequential(), merge=None).freeze((2, 3))
+def test_branches_that_are_not_merged_give_a_tuple():
+    x = Weights().normal(2, 3, 4)
+    flat, same = Parallel(Flatten(), Sequential(), merge=None).freeze(x.shape)(x)
+    np.testing.assert_array_equal(flat, x.reshape(2, 12))
+    np.testing.assert_array_equal(same, x)
 
 
 def test_the_pickle_names_nothing_private():

@@ -3,7 +3,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import numbanet as nn
+from numbanet._core.operation import OPERATIONS
 from tests.activation_references import assert_close, log_softmax, normal, numerical_gradient, softmax
+from tests.test_declarations import check_gradient
 
 REDUCTIONS = ["mean", "sum", "none"]
 
@@ -92,7 +94,7 @@ def test_plans():
     with pytest.raises(ValueError, match="out of range"):
         nn.plan(nn.cross_entropy_backward, logits, [0, 0, 2**40, 0], nn.Input(()))(1)
     with pytest.raises(ValueError, match="out of range"):
-        nn.plan(lambda x: nn.cross_entropy(x.program.constant(logits), [0, 0, 2**40, 0]), nn.Input(()))(1)
+        nn.plan(nn.cross_entropy, nn.Input(logits.shape, logits.dtype), [0, 0, 2**40, 0])(logits)
 
 
 @pytest.mark.parametrize(
@@ -109,3 +111,17 @@ def test_plans():
 def test_refusals(labels, options, error, message):
     with pytest.raises(error, match=message):
         nn.cross_entropy_backward(np.ones((2, 3)), labels, **options)
+
+
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_the_gradient_rule_covers_probabilities(reduction):
+    logits, labels = np.random.default_rng(0).random((2, 3, 4, 5))
+    operation, options = OPERATIONS["cross_entropy"], {"axis": -2, "reduction": reduction, "ignore_index": None}
+    assert set(check_gradient(operation, {"logits": logits, "labels": labels, **options})) == {"logits", "labels"}
+
+    def gradients(logits, labels):
+        y = nn.cross_entropy(logits, labels, **options)
+        return list(operation.gradient(y, y, logits=logits, labels=labels, **options).values())
+
+    plan = nn.plan(gradients, *[nn.Input((None,) * 3, np.float64)] * 2)
+    assert_allclose(plan(logits, labels), gradients(logits, labels), rtol=1e-12)

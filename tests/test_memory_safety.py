@@ -14,8 +14,7 @@ import pytest
 
 import numbanet as nn
 from numbanet._core import calls, constants, executable, program, tables
-from numbanet._normalization import batch
-from numbanet._samples import Problem
+from numbanet._core.samples import Problem
 from numbanet._simd import CACHE_LINE, TARGET, lanes
 
 from .formats import plan_as_if_beyond_the_cache
@@ -110,20 +109,12 @@ def test_no_access_beyond_a_large_plane(sample):
 @pytest.mark.parametrize("at_end", [True, False])
 @pytest.mark.parametrize("method", ["nearest", "cubic"])
 def test_no_access_beyond_an_upsampled_plane(monkeypatch, method, at_end):
-    plan_as_if_beyond_the_cache(monkeypatch)  # short lines go by strips, and long ones by lines
+    plan_as_if_beyond_the_cache(monkeypatch)  # short lines go by tiles, and long ones by lines
     for width in *range(5, 19), *range(48, 65):
         x = fenced((1, 3, 6, width), np.float32, at_end)
         x[...] = 1
         y = nn.resize(x, scale=2, method=method, out=fenced((1, 3, 12, 2 * width), np.float32, at_end))
         np.testing.assert_allclose(y, 1, rtol=1e-6)
-
-
-@pytest.mark.parametrize("sample", [sample for sample in SAMPLES if "batch_norm_" in sample.name], ids=str)
-def test_no_access_beyond_a_group_of_whole_channels(monkeypatch, sample):
-    monkeypatch.setattr(batch, "_GROUPS_PER_CORE", 0)
-    for problem, arguments, expected in supported(sample, [Problem(2, 200, 1, (3, width)) for width in range(16, 32)]):
-        for at_end in True, False:
-            assert_same_bits(fenced_results(sample, arguments, at_end), expected, problem)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="asks the kernel to read the page")

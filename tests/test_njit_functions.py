@@ -1,6 +1,7 @@
 """Public functions called from the user's njit code, with run-time shapes."""
 
 from concurrent.futures import ThreadPoolExecutor
+from enum import Enum
 
 import numpy as np
 import pytest
@@ -8,9 +9,11 @@ from numba import TypingError, njit, prange
 from numpy.testing import assert_array_equal
 
 import numbanet as nn
+from numbanet._core.structures import as_tuple
 from numbanet._njit import bridge, layout
-from numbanet._njit.functions import SUPPORTED
 from numbanet._njit.sites import Site
+
+from .operations import FUNCTIONS, SMALL, assert_same_bits
 
 AVERAGE = nn.PoolingMode.AVERAGE_COUNT_INCLUDE_PADDING
 
@@ -46,8 +49,15 @@ def normal(*shape, dtype="float32"):
     return np.random.default_rng(0).standard_normal(shape).astype(dtype)
 
 
-def test_every_supported_function_is_tried():
-    assert set(CALLS) == set(SUPPORTED)
+@pytest.mark.parametrize("sample", [sample for sample in FUNCTIONS if sample.name not in CALLS], ids=str)
+def test_every_other_function_can_be_called(sample):
+    """Strings are written into the caller, and all else is passed at run time."""
+    arguments = {name: tuple(x) if type(x) is list else x for name, x in sample.arguments(SMALL).items()}
+    passed = {name: value for name, value in arguments.items() if not isinstance(value, str | Enum)}
+    members = {name: value for name, value in arguments.items() if isinstance(value, Enum)}
+    texts = [f"{name}={value!r}" if isinstance(value, str) else f"{name}={name}" for name, value in arguments.items()]
+    caller = eval(f"lambda {', '.join(passed)}: nn.{sample.name}({', '.join(texts)})", {"nn": nn, **members})
+    assert_same_bits(as_tuple(njit(caller)(**passed)), as_tuple(caller(**passed)))
 
 
 @pytest.mark.parametrize(
@@ -136,7 +146,7 @@ def test_a_bad_call_in_prange_writes_nothing():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda x, text: nn.concat((x, x)), "concat cannot be called in njit code.*nn.plan.*conv, "),
+        (lambda x, text: nn.concat([x, x]), "arrays must be a tuple of arrays"),
         (lambda x, text: nn.pad(x, 1, text), "a constant string"),
         (lambda x, text: nn.pad(x, x), "widths must be a number"),
         (lambda x, text: nn.relu([1.0]), "x must be an array"),

@@ -42,7 +42,7 @@ BETWEEN = {
     "silu": (lambda g, make, y: g.Mul(g.Sigmoid(y), y), []),
     "hard swish": (lambda g, make, y: g.Mul(y, g.HardSigmoid(y, alpha=1 / 6)), []),
     "another gate": (lambda g, make, y: g.Mul(y, g.HardSigmoid(y)), ["activation", "multiply"]),
-    "shuffle": (shuffle, ["permute"]),
+    "shuffle": (shuffle, ["reshape", "permute", "reshape"]),
     "split": (
         lambda g, make, y: g.Concat(*g.Split(y, [1, 3], axis=1, outputs=2)[::-1], axis=-3),
         ["slice", "slice", "concat"],
@@ -135,7 +135,7 @@ def test_programs_are_kept_for_a_few_shapes_and_share_weights():
     for batch in range(20, 60):
         x = make.normal(batch, 64)
         assert_close(model(x)[0], x @ w)
-        weights.append(max(latest_program(model).table._constants, key=np.size))
+        weights.append(max(latest_program(model).table.constants, key=np.size))
     assert len(model._programs) == 16
     assert len({array.ctypes.data for array in weights}) <= 2
 

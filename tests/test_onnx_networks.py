@@ -76,7 +76,7 @@ def test_resnet18_runs_the_same_steps_as_its_frozen_layers():
     weights, x = resnet18_weights(Weights()), Weights().normal(1, 3, 64, 64)
     model = agrees_with_onnx_runtime(resnet18_graph(weights), x)
     plan = example("resnet").build_resnet(weights).freeze(x.shape)
-    assert latest_program(model).operations == plan._executable.operations
+    assert [step.kernel for step in latest_program(model).steps] == list(plan.kernels)
     assert len(latest_program(model).table.words) == len(plan._executable.table.words)
     assert_close(model(x)[0], plan(x), 1e-6)
 

@@ -160,11 +160,11 @@ def test_a_plan_says_what_will_run():
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
-        (lambda: nn.plan("relu", nn.Input(1)), TypeError, "one of numbanet's functions"),
+        (lambda: nn.plan("relu", nn.Input(1)), TypeError, "must be a function"),
         (lambda: nn.plan(nn.relu, np.ones(1)), ValueError, "at least one nn.Input"),
-        (lambda: nn.plan(np.exp, nn.Input(1)), TypeError, "only numbanet's functions"),
+        (lambda: nn.plan(np.sort, nn.Input(1)), TypeError, "np.sort cannot be planned"),
         (lambda: nn.plan(nn.relu, nn.Input(1), out=np.ones(1)), TypeError, "out cannot be planned"),
-        (lambda: nn.plan(nn.max_pool, nn.Input((1, 1, 2, 2)), 2, return_indices=True), TypeError, "one array"),
+        (lambda: nn.plan(lambda x: None, nn.Input(1)), TypeError, "returns arrays"),
         (lambda: nn.Input((2, -1)), ValueError, "at least 0"),
         (lambda: nn.Input(2, "U3"), TypeError, "dtype"),
         (lambda: nn.relu(nn.Input(2)), TypeError, "nn.plan"),

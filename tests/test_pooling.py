@@ -1,7 +1,10 @@
+import itertools
+
 import numpy as np
 import pytest
 
 import numbanet as nn
+from numbanet._core.operation import OPERATIONS
 
 from . import pooling_reference as reference
 from .formats import assert_close, both_formats, in_format, normal
@@ -216,3 +219,28 @@ def test_plan_matches_the_function():
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         nn.pool(np.float32([[[3, 4]]]), **{"data_format": "NCW", **options})
+
+
+def test_a_window_with_no_data_is_refused_and_only_gaps_need_tables():
+    for size, kernel, stride, dilation, before, after in itertools.product((1, 2, 4), *[(1, 2, 3)] * 3, (0, 2), (0, 3)):
+        starts = range(-before, size + after - (kernel - 1) * dilation, stride)
+        has_data = [any(0 <= start + tap * dilation < size for tap in range(kernel)) for start in starts]
+        x, window = np.ones(size), {"kernel": kernel, "stride": stride, "dilation": dilation}
+        window |= {"padding": [(before, after)], "data_format": "W"}
+        if all(has_data):
+            assert not has_data or OPERATIONS["pool"].read([x], window).results.shape == (len(starts),)
+            continue
+        with pytest.raises(ValueError, match="holds no data"):
+            nn.pool(x, **window)
+        with pytest.raises(ValueError, match="holds no data"):
+            nn.pool_backward(x, np.ones(len(starts)), **window)
+        if dilation <= size:
+            with pytest.raises(ValueError, match=f"window {has_data.index(False)} along spatial axis 0"):
+                OPERATIONS["pool"].read([x], window)
+
+
+def test_the_window_may_be_given_by_open_sizes():
+    def pooled(x):
+        return nn.max_pool(x, x.size, stride=x.size // 2, padding=x.size // 2, data_format="W")
+
+    assert nn.plan(pooled, nn.Input((None,)))(np.float32([1, 3, 5, 2])).tolist() == [3, 5, 5]

@@ -7,6 +7,8 @@ import pytest
 
 import numbanet as nn
 from numbanet._core import calls
+from numbanet._core.executable import Executable
+from numbanet._core.program import Program
 
 VALUES = [None, True, False, 0, 1, -1, -2, 2**64, 0.0, -0.0, 1.0, np.nan, "", "a", "\ud800", (), [], (1,), [1], (1.0,)]
 VALUES += [((1,), 2), (1, (2,)), ((0.0,),), ((-0.0,),), ([1],), nn.PadMode.SAME, nn.PadMode.VALID, nn.RoundMode(0)]
@@ -21,11 +23,16 @@ def number_of(monkeypatch):
     monkeypatch.setattr(calls, "_recent", {})
     built = []
 
-    def planner(program, a: "np.ndarray | None", b: "np.ndarray | None", **options):
+    def build(function, arrays, options):
         built.append(options)
-        return program.constant(len(built) - 1)
+        program = Program()
+        for x in arrays:
+            if x is not None:
+                program.input(x.shape, x.dtype)
+        return Executable(program, program.constant(len(built) - 1))
 
-    return lambda arrays, options: calls.call(planner, arrays, options).item()
+    monkeypatch.setattr(calls, "_build", build)
+    return lambda arrays, options: calls.call(build, arrays, options).item()
 
 
 def test_each_call_has_its_own_program(number_of):

@@ -6,7 +6,8 @@ import pickle
 import numba
 import pytest
 
-from numbanet._samples import Problem, Sample
+from numbanet._core.samples import Problem
+from numbanet._samples import Call
 
 from .operations import SAMPLES, SMALL, assert_near, supported
 from .processes import run
@@ -15,8 +16,8 @@ from .processes import run
 SHARED_OUT = [Problem(1, 96, 80, (7, 7)), Problem(3, 5, 12, (61, 90)), Problem(4, 24, 24, (20, 20), groups=24)]
 
 TARGETS = [{"NUMBANET_SIMD": name} for name in ("avx512", "avx2", "neon", "sse")] + [{"NUMBA_CPU_NAME": "generic"}]
-QUICK = [Sample(name) for name in ("conv", "matmul", "max_pool", "softmax", "gelu", "permute")]
-QUICK += [Sample("conv", "winograd"), Sample("reduce", "sum")]
+QUICK = [Call(name) for name in ("conv", "matmul", "max_pool", "softmax", "gelu", "permute")]
+QUICK += [Call("conv", "winograd"), Call("reduce", "sum")]
 
 
 def digests():

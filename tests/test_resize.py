@@ -9,6 +9,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.ops import op_resize
 
 import numbanet as nn
+from numbanet._core.operation import OPERATIONS
 
 from .formats import FORMATS, assert_close, both_formats, in_format, normal
 
@@ -246,3 +247,23 @@ def test_bad_options(options, message):
 def test_gradient_of_another_shape(x_shape, scale):
     with pytest.raises(ValueError, match="dy has shape"):
         nn.resize_backward(np.ones((1, 1, 6, 6)), x_shape, scale=scale)
+
+
+@pytest.mark.parametrize("scale", [0.3, 2, np.float32(100 / 3), Fraction(7, 5)])
+def test_an_open_size_is_scaled_as_a_known_one(scale):
+    def sizes(x):
+        return x[0], nn.resize(x, scale=scale, data_format="W").size, nn.resize(x, scale=x.size, data_format="W").size
+
+    plan = nn.plan(sizes, nn.Input((None,)))
+    for cells in (4, 9, 10):
+        x = np.ones(cells, np.float32)
+        assert plan(x)[1:] == (nn.resize(x, scale=scale, data_format="W").size, cells**2)
+
+
+def test_the_gradient_of_a_size_that_its_scale_does_not_give():
+    operation, x, dy = OPERATIONS["resample"], np.arange(5.0) ** 2, np.array([1.0, -2.0, 4.0])
+    options = {"size": [3], "scale": [Fraction(1, 2)], "method": "linear", "coordinate_mode": "half_pixel"}
+    arguments = operation.joined([x], options | {"data_format": "W"})
+    y = operation.function(**arguments)
+    assert y.tolist() == [0.5, 6.5, 16]
+    assert operation.gradient(dy, y, **arguments)["x"].tolist() == [0.5, 0.5, -1, -1, 4]

@@ -10,14 +10,10 @@ import numpy as np
 import pytest
 
 import numbanet as nn
-from numbanet._core import calls, casts, dispatch
-from numbanet._samples import OPERATIONS
 
 from .operations import (
     FUNCTIONS,
-    SAMPLES,
     SMALL,
-    WIDE_WINDOW,
     arrays_of,
     assert_near,
     assert_same_bits,
@@ -25,7 +21,6 @@ from .operations import (
     every_key,
     map_arrays,
     results,
-    supported,
     takes_out,
 )
 
@@ -48,26 +43,6 @@ KEEP_INTEGERS = {
 }
 
 with_out = pytest.mark.parametrize("sample", list(filter(takes_out, FUNCTIONS)), ids=str)
-
-
-def test_the_list_has_every_public_function():
-    public = {name for name in nn.__all__ if inspect.isfunction(getattr(nn, name))}
-    assert set(OPERATIONS) == public - {"plan", "kernels", "find_conv_algorithms"}
-    assert {record.operation for record in nn.kernels()} <= set(OPERATIONS)
-
-
-def test_the_samples_reach_every_key_of_the_table(monkeypatch):
-    class Watched(dict):
-        def __getitem__(self, key):
-            unused.discard(key)
-            return super().__getitem__(key)
-
-    unused = {record[:4] for record in nn.kernels()}
-    monkeypatch.setattr(dispatch, "_table", Watched(dispatch._table))
-    monkeypatch.setattr(calls, "_recent", {})
-    for sample in SAMPLES:
-        list(supported(sample, [SMALL, WIDE_WINDOW]))
-    assert not unused
 
 
 def test_every_function_with_one_result_takes_out():
@@ -233,7 +208,7 @@ def test_a_dtype_that_only_resembles_a_supported_one_is_refused(dtype):
         lambda: nn.Input(2, dtype),
         lambda: nn.plan(nn.add, nn.Input(2), x),
         lambda: nn.plan(nn.relu, nn.Input(2, "float32"))(x),
-        lambda: nn.plan(lambda y: casts.cast(y, dtype), nn.Input(2)),
+        lambda: nn.plan(lambda y: y.astype(dtype), nn.Input(2)),
     ):
         with pytest.raises(TypeError, match="has dtype"):
             attempt()

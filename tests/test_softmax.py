@@ -4,7 +4,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import numbanet as nn
+from numbanet._core.operation import OPERATIONS
 from tests.activation_references import assert_close, log_softmax, normal, numerical_gradient, softmax
+from tests.test_declarations import check_gradient
 
 DTYPES = [np.float32, np.float64]
 # Along axis 1: short and long rows, many rows, and columns that are narrow, wide and long.
@@ -148,3 +150,8 @@ def test_refusals(options, message):
         nn.softmax(np.ones((2, 3)), **options)
     with pytest.raises(ValueError, match=message):
         nn.softmax_backward(np.ones((2, 3)), np.ones((2, 3)), **options)
+
+
+def test_the_gradient_rule_of_the_log_softmax_that_onnx_uses():
+    x = np.random.default_rng(0).standard_normal((2, 6, 5))
+    assert set(check_gradient(OPERATIONS["relative_log_softmax"], {"x": x, "axis": 1})) == {"x"}

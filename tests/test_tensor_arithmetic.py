@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import numbanet as nn
-from numbanet._tensor.glue import divide, subtract
+from numbanet._ops.elementwise.arithmetic import divide, subtract
 
 from .tensor_cases import assert_same, sample
 

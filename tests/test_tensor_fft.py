@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import numbanet as nn
-from numbanet._core import calls
+from numbanet._core import recent
 
 from .tensor_cases import assert_same, sample
 
@@ -58,7 +58,7 @@ def test_nan_stays_in_its_signal():
 
 
 def test_tables_of_many_lengths_are_not_all_kept(monkeypatch):
-    monkeypatch.setattr(calls, "_KEPT_BYTES", 1 << 20)
+    monkeypatch.setattr(recent, "_KEPT_BYTES", 1 << 20)
     nn.fft(np.ones(10007))
     tracemalloc.start()
     for n in range(10008, 10048):  # about 1 MiB of tables each

@@ -3,10 +3,12 @@ import numpy as np
 import pytest
 
 import numbanet as nn
-from numbanet._core.calls import call
+from numbanet._core import dispatch
+from numbanet._core.executable import Executable
+from numbanet._core.program import Program
+from numbanet._ops.hashing.farmhash import Keys, fingerprints
 from numbanet._runtime.jit import In, Out, kernel
 from numbanet._simd import splat, traced
-from numbanet._tensor.farmhash import Keys, fingerprints
 
 from .tensor_cases import assert_same, sample
 
@@ -40,14 +42,12 @@ def hash_prefixes(task: int, shared: In, y: Out):
     y[task] = hash_of(shared, task + 4)
 
 
-def plan_hashes(program, shared):
+def test_fingerprints_of_every_length(monkeypatch):
+    monkeypatch.setattr(dispatch, "_kernels", {hash_prefixes})
+    program, shared = Program(), np.uint8([0] * 4 + [*range(4, 256)])
     y = program.tensor(shared.size - 3, np.uint64)
-    program.step(hash_prefixes, y.size, shared, y, cycles=0)
-    return y
-
-
-def test_fingerprints_of_every_length():
-    hashes = dict(enumerate(call(plan_hashes, [np.uint8([0] * 4 + [*range(4, 256)])], {}).tolist(), 4))
+    program.step(hash_prefixes, y.size, program.input(shared.shape, shared.dtype), y, cycles=0)
+    hashes = dict(enumerate(Executable(program, y).run_as_planned([shared], None).tolist(), 4))
     assert hashes == {length: farmhash.fingerprint64(bytes(range(length))) for length in hashes}
     assert [hashes[length] for length in (6, 12, 24, 48, 100, 200)] == [
         0x92FDBCD8E94A2333,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import numbanet as nn
-from numbanet._tensor.glue import strided_slice
+from numbanet._ops.movement.views import strided_slice
 
 from .tensor_cases import assert_same, sample
 

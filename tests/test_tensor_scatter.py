@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 import numbanet as nn
+from numbanet._core.operation import OPERATIONS
 
 from .tensor_cases import assert_same, sample
+from .test_declarations import check_gradient
 
 
 def reference(x, indices, updates, axis, reduction):
@@ -90,3 +92,20 @@ def test_plan_checks_its_indices():
 def test_bad_indices(indices, updates):
     with pytest.raises((TypeError, ValueError), match="indices"):
         nn.scatter(np.ones((2, 2)), indices, updates)
+
+
+@pytest.mark.parametrize("reduction", ["update", "sum", "mean"])
+def test_the_gradient_rule_with_repeated_and_negative_indices_on_part_of_x(reduction):
+    random, operation = np.random.default_rng(0), OPERATIONS["scatter"]
+    x, updates = random.random((3, 200, 4)), random.random((2, 7, 3))
+    options = {"indices": random.choice(np.int8([0, 1, -1, -128, 72]), updates.shape), "axis": -2}
+    options["reduction"] = reduction
+    assert set(check_gradient(operation, {"x": x, "updates": updates, **options})) == {"x", "updates"}
+
+    def gradients(x, updates):
+        y = nn.scatter(x, updates=updates, **options)
+        return list(operation.gradient(y, y, x=x, updates=updates, **options).values())
+
+    plan = nn.plan(gradients, *[nn.Input((None,) * 3, np.float64)] * 2)
+    for planned, called in zip(plan(x, updates), gradients(x, updates), strict=True):
+        np.testing.assert_array_equal(planned, called, strict=True)

@@ -57,9 +57,11 @@ def remez(problem):
         errors = [(evaluate(numerator, x) / evaluate(denominator, x) - y) * weight for x, y, weight in samples]
         sizes = [abs(error) for error in errors]
         runs = itertools.groupby(range(GRID_POINTS), lambda i, errors=errors: errors[i] > 0)
-        picks = [max(run, key=sizes.__getitem__) for _, run in runs]
+        previous, picks = picks, [max(run, key=sizes.__getitem__) for _, run in runs]
         while len(picks) > count:
             picks.pop(0 if sizes[picks[0]] < sizes[picks[-1]] else -1)
+        if picks == previous and not problem.degrees[1]:  # a fraction's Q may still be settling
+            break
     return numerator, denominator, max(sizes)
 
 
@@ -110,6 +112,31 @@ def problems(single):
         lambda a: 1 / (scaled_tail(a) * (1 + loosening * a * a)),
         [4 * t / (1 - t) for t in chebyshev_grid(0, end / (end + 4))],
         (3, 4) if single else (8, 9),
+    )
+    squared_angles = chebyshev_grid(mp.mpf("1e-6"), mp.mpf("0.8") ** 2)  # a little over ¼·π
+    yield Problem(
+        "sin",
+        "sin r = r + r³·P(r²) for |r| ≤ ¼·π",
+        lambda z: (mp.sinc(mp.sqrt(z)) - 1) / z,
+        lambda z: z / mp.sinc(mp.sqrt(z)),
+        squared_angles,
+        (2 if single else 5, 0),
+    )
+    yield Problem(
+        "cos",
+        "cos r = 1 - ½·r² + r⁴·P(r²) for |r| ≤ ¼·π",
+        lambda z: (mp.cos(mp.sqrt(z)) - 1 + z / 2) / z**2,
+        lambda z: z**2 / mp.cos(mp.sqrt(z)),
+        squared_angles,
+        (2 if single else 5, 0),
+    )
+    yield Problem(
+        "atan",
+        "atan t = t + t³·P(t²) for |t| ≤ 1",
+        lambda z: (mp.atan(mp.sqrt(z)) / mp.sqrt(z) - 1) / z,
+        lambda z: z * mp.sqrt(z) / mp.atan(mp.sqrt(z)),
+        chebyshev_grid(mp.mpf("1e-6"), 1),
+        (7 if single else 18, 0),
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import numbanet as nn
 
 from . import resnet
+from .functions import FUNCTIONS
 from .layouts import axis_order, has_layout, restored, stored
 from .measure import Case
 from .onnx_models import model_of
@@ -74,7 +75,8 @@ def _member(value: Any) -> Any:
 
 
 def _operation(workload: Workload, data_format: str | None) -> Case:
-    function = getattr(nn, workload.problem.operation)
+    name = workload.problem.operation
+    function = partial(FUNCTIONS[name], gelu=nn.gelu) if name in FUNCTIONS else getattr(nn, name)
     arguments, options, layout = _arguments(workload.problem, data_format)
 
     def read(result: Any) -> Any:

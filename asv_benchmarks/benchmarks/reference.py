@@ -7,6 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from . import resnet
+from .functions import FUNCTIONS
 from .problem import NETWORKS, Problem, Shape, conv_output_shape, operands, window_count
 
 
@@ -220,6 +221,7 @@ NATIVE: dict[str, Callable] = {
     "permute": lambda x, axes: np.ascontiguousarray(x.transpose(axes)),
     "pad": lambda x, widths, mode="constant": np.pad(x, widths, mode),
     "scatter": scatter,
+    **{name: partial(FUNCTIONS[name], gelu=None) for name in ("chain", "dense")},
 }
 _WRITTEN_OUT = [
     *(conv, conv_backward_data, conv_backward_filter, conv_transpose, pool, pool_backward, lrn, lrn_backward),
@@ -229,6 +231,7 @@ _WRITTEN_OUT = [
 _FUNCTIONS: dict[str, Callable] = {
     **ACTIVATIONS,
     **NATIVE,
+    **{name: partial(function, gelu=ACTIVATIONS["gelu"]) for name, function in FUNCTIONS.items()},
     **{function.__name__: function for function in _WRITTEN_OUT},
     **{name: partial(network, name) for name in NETWORKS},
     "max_pool": pool,

@@ -14,7 +14,6 @@ from .workloads import WORKLOADS, Call, Workload, flops, full_profile, suited
 # The keyword under which a function takes a member of each enum, where it is not `mode`.
 _KEYWORDS = {
     "SoftmaxAlg": "algorithm",
-    "BwdDataConvAlg": "algorithm",
     "ActivationType": "kind",
     "NonLinearityType": "kind",
     "LshProjectionType": "kind",
@@ -49,7 +48,9 @@ def _dispatched(operation: str, mode: Enum | None, data_format: Enum | None, fil
 
 def _keys(convolutions: bool) -> list[Workload]:
     """One for each key of the dispatch table; in the quick profile, for each algorithm or other operation."""
-    keys = [key for key in nn.kernels() if (key.operation in CONVOLUTIONS) == convolutions]
+    # The table also has helper kernels, which no function is named after; conv_transpose runs the data gradient's.
+    named = {workload.problem.operation for workload in WORKLOADS} - {"conv_transpose"}
+    keys = [key for key in nn.kernels() if key.operation in named and (key.operation in CONVOLUTIONS) == convolutions]
     if not full_profile():
         keys = {(key.operation, convolutions and key.mode): key for key in keys}.values()
     return list(dict.fromkeys(_dispatched(key.operation, key.mode, key.data_format, key.filter_format) for key in keys))

@@ -119,6 +119,7 @@ ELEMENTWISE = [
     f"concat {_MAP} {_MAP} axis=1",
     f"permute {_MAP} axes=0,2,3,1",
     "permute 1x112x112x64 axes=0,3,1,2",
+    "permute 8x224x224x3 axes=0,3,1,2",
     *(f"reduce {_MAP} mode=mean axis={axis}" for axis in range(4)),
     *(f"resize {_MAP} scale=2 method={method}" for method in ("linear", "cubic")),
 ]
@@ -153,6 +154,12 @@ REMAINING = [
     "irfft 256x513",
     "lsh_projection 16x8 256x4 kind=dense",
 ]
+PLANNED = [
+    "chain 2048x2048",
+    "dense 197x384 384x1536",
+    "dense_gelu 197x384 384x1536 1536",
+    "gated_unit 197x384 384x1024 384x1024 1024x384",
+]
 TINY = ["softmax 1x10", _conv("1x4x8x8", 8, 3)]
 
 _FUNCTION, _PREPARED, _WHOLE = (Call.FUNCTION,), (Call.PREPARED,), (Call.LAYERS, Call.ONNX)
@@ -171,6 +178,7 @@ GROUPS = {
     "softmax": Group("Softmax", ENGINES, _FUNCTION, SOFTMAX),
     "elementwise": Group("Elementwise and tensor", EVERY_PEER, _FUNCTION, ELEMENTWISE),
     "remaining": Group("Remaining operations", ("pytorch", "numpy"), _FUNCTION, REMAINING),
+    "planned": Group("Planned functions", ("pytorch", "numpy"), (Call.PLAN,), PLANNED),
     "tiny-function": Group("Tiny calls: function", PYTORCH, _FUNCTION, TINY),
     "tiny-plan": Group("Tiny calls: plan", PYTORCH, (Call.PLAN,), TINY),
     # One element leaves the kernel nothing to do, so that row is an upper bound on the cost of the call itself.
@@ -198,6 +206,8 @@ def flops(problem: Problem) -> int | None:
         return 2 * math.prod(conv_output_shape(x, others[0], **problem.geometry)) * math.prod(others[0][1:])
     if problem.operation == "conv_transpose":
         return 2 * math.prod(x) * math.prod(others[0][1:])
+    if problem.operation in ("dense", "dense_gelu", "gated_unit"):
+        return 2 * x[0] * sum(math.prod(w) for w in others if len(w) == 2)
     if problem.operation == "matmul":
         return 2 * math.prod(x) * others[0][-1]
     if problem.operation in NETWORKS:

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from ..benchmarks import resnet
+from ..benchmarks.functions import FUNCTIONS
 from ..benchmarks.layouts import has_layout
 from ..benchmarks.measure import Case
 from ..benchmarks.problem import NETWORKS, Problem, normal, operands
@@ -203,6 +204,8 @@ def cases(workload: Workload, threads: int) -> dict[str, Case]:
         return {"": Case(_on_numpy_arrays(problem))}
     if problem.operation in NETWORKS:
         return {way: network(workload, way) for way in ("NCHW", "packed" if onednn else "NHWC")}
+    if problem.operation in FUNCTIONS:
+        return {"": Case(partial(FUNCTIONS[problem.operation], *map(torch.from_numpy, arrays), gelu=F.gelu), _numpy)}
     found = {}
     choice = has_layout(problem) and arrays[0].ndim > 3 and workload.group != "one-shot"
     for layout in ["NCHW", "NHWC"] if choice else [""]:

@@ -1,4 +1,4 @@
-"""What every operation shares: enums, argument checks, the dispatch table, programs and plans.
+"""What every operation shares: enums, checks, its declaration, graphs, the dispatch table and programs.
 
-A call goes: public function → `call` → planner → dispatch table → steps of a `Program` → `Executable` → runner.
+A call goes: public function → `call` → rule → planner → candidate → steps of a `Program` → `Executable` → runner.
 """

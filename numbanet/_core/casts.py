@@ -1,5 +1,6 @@
 """Steps that copy, fill and change dtype, and the rule for the dtype in which an operation computes."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from .._simd import (
     where,
 )
 from .arrays import FLOAT32, is_half
+from .dispatch import offer_helpers
 from .tensors import Tensor
 from .windows import ceil_div, round_up
 
@@ -73,16 +75,42 @@ _DECODERS = {"float16": _from_float16, "bfloat16": _from_bfloat16, "bool": lambd
 _ENCODERS = {"float16": _to_float16, "bfloat16": _to_bfloat16}
 
 
+@dataclass(frozen=True)
+class Decode:
+    """From a dtype's bits in memory to what formulas compute on: a mask for booleans, and float32 for halves."""
+
+    dtype: str
+
+    def __call__(self, bits: Vector) -> Vector:
+        return _DECODERS[self.dtype](bits) if self.dtype in _DECODERS else bits
+
+
+@dataclass(frozen=True)
+class Encode:
+    """From any numbers to a dtype's bits, or to a mask for booleans."""
+
+    dtype: str
+
+    def __call__(self, x: Vector) -> Vector:
+        return _ENCODERS[self.dtype](convert(x, FLOAT32)) if self.dtype in _ENCODERS else convert(x, self.dtype)
+
+
+@dataclass(frozen=True)
+class Convert:
+    """To the numbers that a dtype holds."""
+
+    dtype: str
+
+    def __call__(self, x: Vector) -> Vector:
+        bits = Encode(self.dtype)(x)
+        return Decode(self.dtype)(convert(bits, np.uint16)) if self.dtype in _ENCODERS else bits
+
+
 @traced
 def _cast_span(x: Pointer, y: Pointer, count: int, source: str, target: str) -> None:
     width = max(min(lanes(x), lanes(y)), 2)
     for i, live in spans(count, width):
-        value = load(x + i, live, 0, width)
-        if source in _DECODERS:
-            value = _DECODERS[source](value)
-        if target in _ENCODERS:
-            value = _ENCODERS[target](convert(value, FLOAT32))
-        store(y + i, value != 0 if target == "bool" else value, live)
+        store(y + i, Encode(target)(Decode(source)(load(x + i, live, 0, width))), live)
 
 
 @kernel
@@ -102,6 +130,9 @@ def fill_chunk(task: int, y: Out, size: int, value: Any) -> None:
     fill_span(y + task * CHUNK, min(CHUNK, size - task * CHUNK), value)
 
 
+offer_helpers("copy", cast_chunk, fill_chunk)
+
+
 def _words(x: Tensor) -> Tensor:
     return x.view(np.uint32 if x.dtype.itemsize % 4 == 0 else f"u{x.dtype.itemsize}")
 
@@ -115,12 +146,17 @@ def copy(x: Tensor, y: Tensor | None = None) -> Tensor:
     return y
 
 
+def require_castable(name: str, source: np.dtype, target: np.dtype) -> None:
+    """The check of `cast`, which a rule can make too."""
+    if source != target and (source.kind == "c" or np.dtype(target).kind == "c"):
+        raise TypeError(f"{name} has dtype {source}, and cannot be cast to {target}")
+
+
 def cast(x: Tensor, dtype: Any, name: str = "an array") -> Tensor:
     """`x` in a real dtype."""
     if x.dtype == dtype:
         return x
-    if x.dtype.kind == "c" or np.dtype(dtype).kind == "c":
-        raise TypeError(f"{name} has dtype {x.dtype}, and cannot be cast to {dtype}")
+    require_castable(name, x.dtype, dtype)
     return copy(x, x.program.tensor(x.shape, dtype))
 
 

@@ -1,5 +1,6 @@
 """A finished program: it allocates results, honours `out`, and turns the runner's status into an exception."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,8 +12,10 @@ from .arrays import as_array, check_out, clean
 from .casts import copy
 from .constants import fold_constants
 from .program import Program
+from .steps import Step
+from .structures import as_tuple
 from .tables import Table, raise_for_status
-from .tensors import Role, Tensor
+from .tensors import Operand, Role, Tensor, dense
 
 OUT_IS_NEEDED = "out_scale is not 0, so out must be given: its old contents are part of the result"
 
@@ -34,24 +37,27 @@ def _as_result(tensor: Tensor) -> Tensor:
 
 
 class Executable:
-    def __init__(self, program: Program, results: Tensor | tuple[Tensor, ...]) -> None:
+    def __init__(self, program: Program, results: Operand | tuple[Operand, ...]) -> None:
         self.returns_tuple = isinstance(results, tuple)
-        tensors = [_as_result(tensor) for tensor in (results if isinstance(results, tuple) else [results])]
+        tensors = [_as_result(tensor) for tensor in list(map(dense, as_tuple(results)))]
         self.errors, self.reads_out, self.operations = program.errors, program.reads_out, program.operations
-        self.table = Table(fold_constants(program.steps, self.errors), program.inputs, tensors, program.flags)
+        self.steps, self._arrays = fold_constants(program.steps, self.errors), (program.inputs, tensors, program.flags)
+        self.table = self.table_of(self.steps)
         self.inputs = self.table.forms[: len(program.inputs) - self.reads_out]
         self.results = self.table.forms[len(program.inputs) :]
         self.shape, self.dtype = self.results[0]
         self._empties: list[Empty] = [recycler() if y.nbytes >= _WORTH_RECYCLING else np.empty for y in tensors]
         self._is_simple = not (self.returns_tuple or self.reads_out)
 
+    def table_of(self, steps: Sequence[Step], *more_results: Tensor) -> Table:
+        inputs, results, flags = self._arrays
+        return Table(steps, inputs, [*results, *more_results], flags)
+
     def run(self, inputs: Sequence[Any], out: Any = None, admit: Admit = _as_it_is) -> Any:
         """Run on anything that can be read as arrays of the planned shapes. `out` takes the first result.
 
         Unless all inputs have the planned dtypes, `admit` sees each before it is cast.
         """
-        if len(inputs) != len(self.inputs):
-            raise TypeError(f"the plan takes {len(self.inputs)} array(s) and optionally out, not {len(inputs)}")
         for x, (shape, dtype) in zip(inputs, self.inputs):
             if type(x) is not np.ndarray or x.shape != shape or x.dtype != dtype:
                 return self._run_with_care(inputs, out, admit)
@@ -71,7 +77,7 @@ class Executable:
             del result  # its memory can serve the second try
         return self._run_with_care(inputs, out, _as_it_is)
 
-    def _cleaned(self, values: Sequence[Any], admit: Admit) -> Iterator[np.ndarray]:
+    def cleaned(self, values: Sequence[Any], admit: Admit) -> Iterator[np.ndarray]:
         for index, (value, (shape, dtype)) in enumerate(zip(values, self.inputs)):
             array = as_array(f"input {index}", value)
             if array.shape != shape:
@@ -80,21 +86,29 @@ class Executable:
             yield clean(f"input {index}", array, dtype)
 
     def _run_with_care(self, values: Sequence[Any], out: Any, admit: Admit) -> Any:
-        inputs = list(self._cleaned(values, admit))
-        if out is not None:
-            check_out(out, self.shape, self.dtype)
-        elif self.reads_out:
-            raise ValueError(OUT_IS_NEEDED)
-        else:
-            out = self._empties[0](self.shape, self.dtype)
+        results = self.run_into(values, [out, *[None] * (len(self.results) - 1)], admit)
+        return tuple(results) if self.returns_tuple else results[0]
+
+    def run_into(self, values: Sequence[Any], outs: Sequence[Any], admit: Admit) -> list[np.ndarray]:
+        """`run` with an `out`, or None, for each result."""
+        inputs, given = list(self.cleaned(values, admit)), [out for out in outs if out is not None]
+        for out, form in zip(outs, self.results):
+            if out is not None:
+                check_out(out, *form)
+        if any(itertools.starmap(np.shares_memory, itertools.combinations(given, 2))):
+            raise ValueError("two of the arrays in out share memory")
         if self.reads_out:
-            inputs.append(clean("out", out))
-        others = [empty(*form) for empty, form in zip(self._empties[1:], self.results[1:])]
-        status = self.table.run((*inputs, np.asarray(out), *others)) if out.dtype.isnative else UNFIT
-        if status < 0:  # `out` is not clean, or overlaps an input
-            result = self._empties[0](self.shape, self.dtype)
-            status = self.table.run((*inputs, result, *others))
-            if not status:
-                out[...] = result
+            if not given:
+                raise ValueError(OUT_IS_NEEDED)
+            inputs.append(clean("out", outs[0]))
+        results = [empty(*form) if out is None else out for out, empty, form in zip(outs, self._empties, self.results)]
+        may_fail_late = bool(self.errors and given and len(results) > 1)  # after another result has been written
+        is_direct = all(out.dtype.isnative for out in given) and not may_fail_late
+        status = self.table.run((*inputs, *map(np.asarray, results))) if is_direct else UNFIT
+        if status < 0:  # an `out` is not clean, or overlaps an input
+            aside = [empty(*form) for empty, form in zip(self._empties, self.results)]
+            status = self.table.run((*inputs, *aside))
+            for result, written in zip(results, () if status else aside):
+                result[...] = written
         raise_for_status(status, self.errors)
-        return (out, *others) if self.returns_tuple else out
+        return results

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .enums import SENTINELS
+from .sizes import is_open
 
 # Sizes stay below this, so that a kernel can add a few of them without overflow.
 LARGEST_SIZE = 1 << 48
@@ -48,6 +49,9 @@ def read_enum(
 
 
 def read_integer(name: str, value: Any, least: int = -LARGEST_SIZE) -> int:
+    """An open size is passed on, to be checked when it is known."""
+    if is_open(value):
+        return value
     if not is_integer(value):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if not least <= value <= LARGEST_SIZE:
@@ -82,7 +86,7 @@ def read_sizes(name: str, value: Any, rank: int, least: int = 1) -> tuple[int, .
 
 
 def read_shape(name: str, value: Any) -> tuple[int, ...]:
-    if not is_sequence(value) and not is_integer(value):
+    if not (is_sequence(value) or is_integer(value) or is_open(value)):
         raise TypeError(f"{name} must be a tuple of integers, not {value!r}")
     return tuple(read_integer(f"each size in {name}", size, 0) for size in (value if is_sequence(value) else [value]))
 

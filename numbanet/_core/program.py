@@ -3,15 +3,16 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._runtime.jit import Kernel
 from .._runtime.memory import require_memory
 from .._runtime.runner import ALWAYS_FLAG, ERROR_FLAG, FIRST_FREE_FLAG
 from .arrays import clean, require_numeric
-from .steps import Step, encode
+from .dispatch import Candidate, Key, is_offered, unrivalled
+from .steps import Label, Step, encode
 from .tensors import Buffer, Role, Tensor
 
 
@@ -22,8 +23,8 @@ class Program:
         self.errors: list[str] = []
         self.flags = FIRST_FREE_FLAG
         self.reads_out = False
-        # What a plan tells its user: each operation, with the algorithm or mode that does it.
-        self.operations: list[tuple[str, Enum | None]] = []
+        self.operations: list[Label] = []
+        self.label = Label(Key("copy"), "copy")
         self._condition = ALWAYS_FLAG
 
     def _allocate(self, role: Role, shape: Any, dtype: Any, contents: np.ndarray | None = None) -> Tensor:
@@ -59,28 +60,30 @@ class Program:
         self.reads_out = True
         return self.input(shape, dtype)
 
-    def describe(self, operation: str, algorithm: Enum | None = None) -> None:
-        self.operations.append((operation, algorithm))
-
     @contextmanager
-    def undescribed(self) -> Iterator[None]:
-        """The operations in this block are parts of another, and a plan does not list them."""
-        count = len(self.operations)
-        yield
-        del self.operations[count:]
+    def labelled(self, label: Label) -> Iterator[None]:
+        """Steps added in this block belong to this call."""
+        outer, self.label = self.label, label
+        try:
+            yield
+        finally:
+            self.label = outer
 
-    def step(self, kernel: Any, tasks: int, *arguments: Any, cycles: float, error: str = "", flag: int = 0) -> None:
+    def step(self, kernel: Kernel, tasks: int, *arguments: Any, cycles: float, error: str = "", flag: int = 0) -> None:
         """Run `kernel(task, *arguments)` for every task, in any order and on any threads, after all earlier steps.
 
         `cycles` is a rough cost of all the tasks on one core. If a task returns True, `flag` is raised; or, given
         `error`, the program ends after this step with that ValueError.
         """
+        assert is_offered(kernel), f"{kernel.__name__} is not in the dispatch table"
         if tasks <= 0:
             return
         if error:
             self.errors.append(error)
         raises = (ERROR_FLAG, len(self.errors)) if error else (flag or ALWAYS_FLAG, 1)
-        self.steps.append(Step(kernel, int(tasks), *encode(kernel, arguments), cycles, self._condition, *raises))
+        self.steps.append(
+            Step(kernel, int(tasks), *encode(kernel, arguments), cycles, self._condition, *raises, self.label)
+        )
 
     def new_flag(self) -> int:
         self.flags += 1
@@ -94,3 +97,20 @@ class Program:
             yield
         finally:
             self._condition = outer
+
+
+class Work(NamedTuple):
+    """The problem of a kernel that has no rival: its step, all worked out."""
+
+    program: Program
+    tasks: int
+    arguments: tuple[object, ...]
+    cycles: float
+    error: str = ""
+
+
+def one_step(kernel: Kernel) -> Candidate[Work]:
+    def steps(work: Work, kernel: Kernel) -> None:
+        work.program.step(kernel, work.tasks, *work.arguments, cycles=work.cycles, error=work.error)
+
+    return Candidate(kernel, unrivalled(steps))

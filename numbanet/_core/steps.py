@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import from_dtype, types
 
-from .._runtime.jit import WRITTEN
+from .._runtime.jit import WRITTEN, Kernel
 from .._runtime.native import machine_code
 from .._simd.numba_types import StaticType
+from .dispatch import Key
+from .sizes import Shape
 from .tensors import Buffer, Tensor
 
 
@@ -31,8 +33,19 @@ class Reference(NamedTuple):
     written: bool
 
 
+@dataclass(eq=False)
+class Label:
+    """The call that a step belongs to. A planner that chooses the algorithm puts it in the key."""
+
+    key: Key
+    title: str
+    shapes: tuple[Shape, ...] = ()  # of its arrays
+    flops: int = 0
+    fused: tuple["Label", ...] = ()  # the other calls that its steps do too
+
+
 class Step(NamedTuple):
-    kernel: Any
+    kernel: Kernel
     tasks: int
     kinds: tuple[Any, ...]
     words: list[int | Reference]
@@ -40,6 +53,7 @@ class Step(NamedTuple):
     condition: int
     flag: int
     flag_value: int
+    label: Label
 
     @property
     def references(self) -> list[Reference]:
@@ -98,6 +112,11 @@ def _numba_type(kind: tuple[Any, ...]) -> types.Type:
         return types.none if detail is None else StaticType(detail)
     number = from_dtype(np.dtype(detail))
     return types.CPointer(number) if form == "pointer" else number
+
+
+def entry_for(kernel: Kernel, *arguments: object) -> int:
+    """The address of `entry(task, words, bases)` for arguments like these, by which one kernel can call another."""
+    return _entry(kernel, encode(kernel, arguments)[0])
 
 
 @functools.cache

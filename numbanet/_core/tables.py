@@ -59,7 +59,7 @@ class Table:
         offsets, shared_bytes = _place_temporaries(steps, CACHE_LINE + round_up(8 * flags, CACHE_LINE))
         places |= {buffer: (runner.SHARED, offset) for buffer, offset in offsets.items()}
         scratch_start = thread_bytes = CACHE_LINE + round_up(8 * (runner.FIRST_ARRAY + len(arrays)), CACHE_LINE)
-        self._constants: list[np.ndarray] = []  # the table holds only their addresses
+        self.constants: list[np.ndarray] = []  # the table holds only their addresses
         words = [0] * runner.HEADER_WORDS + [buffer.size for buffer in arrays]
         for step in steps:
             scratch_end = scratch_start
@@ -68,11 +68,10 @@ class Table:
                     places[buffer], scratch_end = (runner.PRIVATE, scratch_end), scratch_end + _padded(buffer.size)
                 elif buffer.contents is not None:
                     places[buffer] = runner.ABSOLUTE, buffer.contents.ctypes.data
-                    self._constants.append(buffer.contents)
+                    self.constants.append(buffer.contents)
             thread_bytes = max(thread_bytes, scratch_end)
             words += _step_words(step, places)
 
-        self.constant_bytes = sum(array.nbytes for array in self._constants)
         # Work that runs only when a flag is raised is rare, and does not decide this.
         shareable = [step for step in steps if step.tasks > 1 and step.condition == runner.ALWAYS_FLAG]
         cycles = max(sum(step.cycles for step in shareable), sum(buffer.size for buffer in arrays) / _BYTES_PER_CYCLE)
@@ -83,6 +82,7 @@ class Table:
         require_memory(self.workspace_bytes, "the workspace")
         words[: runner.HEADER_WORDS] = len(words), len(inputs), len(arrays), flags, shared_bytes, thread_bytes
         self.words = np.array(words, np.int64)
+        self.constant_bytes = sum(array.nbytes for array in self.constants)
 
         self._is_brief = sum(step.cycles for step in steps) < _WORTH_RELEASING
         self.run = self._runner(most_threads, self.workspace_bytes)

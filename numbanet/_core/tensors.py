@@ -10,9 +10,31 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from .._simd import Pointer
+from .sizes import Shape
 
 if TYPE_CHECKING:
     from .program import Program
+
+
+class Shaped:
+    __slots__ = ()
+    shape: Shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True, slots=True)
+class Form(Shaped):
+    """What a rule sees of an array. Sizes may be open."""
+
+    shape: Shape
+    dtype: np.dtype
 
 
 class Role(Enum):
@@ -31,7 +53,7 @@ class Buffer:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Tensor:
+class Tensor(Shaped):
     """A C-contiguous array in a program. A kernel receives it as a pointer to its first element."""
 
     program: Program
@@ -39,14 +61,6 @@ class Tensor:
     shape: tuple[int, ...]
     dtype: np.dtype
     offset: int = 0  # in bytes
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
@@ -66,18 +80,31 @@ class Tensor:
         """The part of this shape that begins `start` elements in."""
         return replace(self, shape=shape, offset=self.offset + start * self.dtype.itemsize)
 
-    def __array__(self, *args: Any, **options: Any) -> np.ndarray:
-        raise TypeError("an array has no values while it is being planned: only numbanet's functions can work on it")
+
+class Deferred(Shaped):
+    """A result that is not in memory yet: a view, a formula, or sums that a formula may finish as they are stored."""
+
+    def __init__(self, program: Program, shape: Shape, dtype: np.dtype) -> None:
+        self.program, self.shape, self.dtype = program, shape, dtype
+        self.label = program.label
+        self.tensor: Tensor | None = None
+
+    def emit(self) -> Tensor:
+        """Add the steps that put it in memory."""
+        raise NotImplementedError
+
+
+Operand = Tensor | Deferred
+
+
+def dense(x: Operand) -> Tensor:
+    if isinstance(x, Tensor):
+        return x
+    if x.tensor is None:
+        with x.program.labelled(x.label):
+            x.tensor = x.emit()
+    return x.tensor
 
 
 # In a named tuple of a kernel's arguments: a tensor to the planner, and a pointer to the kernel.
 Array = TypeVar("Array", Tensor, Pointer)
-
-
-class Recorder:
-    """Stands for an array in a network that is being frozen. `call` hands over to it, and computes nothing."""
-
-    dtype: np.dtype
-
-    def record_call(self) -> Any:
-        raise NotImplementedError

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from .enums import PadMode
 from .options import LARGEST_SIZE, is_integer, is_sequence, read_enum, read_integer, read_sizes
+from .sizes import is_below, is_open, larger_size, smaller_size
 
 
 def ceil_div(numerator: int, denominator: int) -> int:
@@ -32,7 +33,7 @@ class Axis(NamedTuple):
 
 def padding_widths(padding: Any, axes: list[Axis]) -> list[tuple[int, int]]:
     """(before, after) for each axis, from any form of `padding`."""
-    if is_integer(padding):
+    if is_integer(padding) or is_open(padding):
         padding = [padding] * len(axes)
     if is_sequence(padding):
         pairs = [entry if is_sequence(entry) else (entry, entry) for entry in padding]
@@ -52,7 +53,7 @@ def _named_padding(mode: PadMode | str, axis: Axis) -> tuple[int, int]:
     if mode is PadMode.FULL or mode == "causal":
         return axis.span - 1, axis.span - 1 if mode is PadMode.FULL else 0
     if mode is PadMode.SAME or mode == "same_lower":
-        total = max((ceil_div(axis.size, axis.stride) - 1) * axis.stride + axis.span - axis.size, 0)
+        total = larger_size((ceil_div(axis.size, axis.stride) - 1) * axis.stride + axis.span - axis.size, 0)
         before = total // 2 if mode is PadMode.SAME else total - total // 2
         return before, total - before
     return 0, 0
@@ -66,7 +67,7 @@ def read_unpadded_axes(spatial: tuple[int, ...], kernel: Any, stride: Any, dilat
         read_sizes("dilation", dilation, rank),
     )
     axes = [Axis(size, 0, *window) for size, *window in zip(spatial, *sizes)]
-    if any(axis.span > LARGEST_SIZE for axis in axes):
+    if any(is_below(LARGEST_SIZE, axis.span) for axis in axes):
         raise ValueError(f"kernel {sizes[0]} with dilation {sizes[2]} spans more than 2**48 cells")
     return axes
 
@@ -79,9 +80,10 @@ def read_axes(
     for number, (axis, (before, after)) in enumerate(zip(unpadded, padding_widths(padding, unpadded))):
         room = axis.size + before + after - axis.span
         outputs = (ceil_div(room, axis.stride) if ceil else room // axis.stride) + 1
-        if ceil and (outputs - 1) * axis.stride >= axis.size + before and room % axis.stride:
-            outputs -= 1
-        if outputs < 1:
+        if ceil:
+            starting_in_time = ceil_div(axis.size + before, axis.stride)
+            outputs = larger_size(smaller_size(outputs, starting_in_time), room // axis.stride + 1)
+        if is_below(outputs, 1):
             raise ValueError(
                 f"the kernel spans {axis.span} cells along spatial axis {number}, "
                 f"but the input has only {axis.size + before + after} there, padding included"

@@ -1,61 +1,70 @@
-"""A graph as plain data: what a frozen plan pickles as. Every later release must go on reading each format.
+"""A graph as plain data: what a plan of a function pickles as. Every later release must go on reading each format.
 
-Format 1 is a dict. "calls" is a list of (name of a function, its arguments by name). Arrays are numbered in order: the
-inputs, then the results of each call. Among the arguments, {"array": n} is one of those, and {"enum": "DataFormat",
-"member": "NHWC"} is a member of a public enum. "outputs" lists the numbers of the network's results.
+It is a dict with a "format" number. "calls" is a list of (name of an operation, its arguments by name). Arrays are
+numbered in order: the inputs, then the results of each call. Among the arguments, {"array": n} is one of those, and
+{"enum": "DataFormat", "member": "NHWC"} is a member of a public enum. "outputs" lists the numbers of the results.
+
+Format 2 adds {"size": terms} for an open size, constant arrays among the outputs, and "structure": what is returned,
+with a position in "outputs" for each array.
 """
 
 from collections.abc import Sequence
 from enum import Enum
 from typing import Any
 
-import numpy as np
+from .._core import enums
+from .._core.graph import Value, nodes_behind
+from .._core.operation import OPERATIONS
+from .._core.sizes import Size, value_of
+from .._core.structures import as_tuple, leaves, map_leaves
 
-import numbanet as nn
-
-from .._core.plans import map_leaves
-from .symbols import Symbol, as_tuple, function_named, nodes_behind
-
-FORMAT = 1
+FORMAT = 2
 
 
-def describe(inputs: Sequence[Symbol], outputs: Sequence[Symbol]) -> dict[str, Any]:
+def describe(inputs: Sequence[Value], outputs: Sequence[object], structure: object) -> dict[str, Any]:
     nodes = nodes_behind(outputs)
-    arrays = [*inputs, *[result for node in nodes for result in node.results]]
-    numbers = {symbol: number for number, symbol in enumerate(arrays)}
+    numbers = {value: n for n, value in enumerate([*inputs, *[result for node in nodes for result in node.results]])}
 
-    def encoded(value: Any) -> Any:
-        if isinstance(value, Symbol):
+    def encoded(value: object) -> object:
+        if isinstance(value, Value):
             return {"array": numbers[value]}
-        if isinstance(value, Enum):
-            return {"enum": type(value).__name__, "member": value.name}
-        return value
+        if isinstance(value, Size):
+            return {"size": value.terms}
+        return {"enum": type(value).__name__, "member": value.name} if isinstance(value, Enum) else value
 
-    calls = [(node.operation, map_leaves(encoded, node.arguments)) for node in nodes]
-    return {"format": FORMAT, "calls": calls, "outputs": [numbers[symbol] for symbol in outputs]}
-
-
-def _decoded(value: Any, arrays: list[Any]) -> Any:
-    if isinstance(value, dict):
-        return arrays[value["array"]] if "array" in value else getattr(nn, value["enum"])[value["member"]]
-    if type(value) in (list, tuple):
-        return type(value)(_decoded(item, arrays) for item in value)
-    return value
+    calls = [(node.name, map_leaves(encoded, node.arguments)) for node in nodes]
+    results = [numbers[y] if isinstance(y, Value) else y for y in outputs]
+    return {"format": FORMAT, "calls": calls, "outputs": results, "structure": structure}
 
 
-def run_frozen(description: dict[str, Any], *inputs: Any) -> np.ndarray | tuple[np.ndarray, ...]:
-    """Make the calls that a frozen network consists of. Pickles of frozen plans refer to this function by name."""
-    if description["format"] != FORMAT:
+def run_frozen(description: dict[str, Any], *inputs: object) -> Any:
+    """Make the calls that a described graph consists of. Pickled plans refer to this function by name."""
+    if description["format"] > FORMAT:
         raise ValueError(
-            f"the network was frozen in format {description['format']}, but numbanet {nn.__version__} "
-            f"reads format {FORMAT}: load it with a later release"
+            f"the network was frozen in format {description['format']}, but this release of numbanet reads formats up "
+            f"to {FORMAT}: load it with a later release"
         )
-    arrays = list(inputs)
-    for operation, arguments in description["calls"]:
-        decoded = {name: _decoded(value, arrays) for name, value in arguments.items()}
-        arrays += as_tuple(function_named(operation)(**decoded))
-    outputs = tuple(arrays[number] for number in description["outputs"])
-    return outputs[0] if len(outputs) == 1 else outputs
+    arrays = leaves(inputs)
+    shapes = [getattr(x, "shape", ()) for x in arrays]
+
+    def decoded(value: Any) -> object:
+        match value:
+            case {"array": number}:
+                return arrays[number]
+            case {"size": terms}:
+                return value_of(Size(terms), shapes)
+            case {"enum": enum, "member": member}:
+                return getattr(enums, enum)[member]
+            case slice():
+                return slice(decoded(value.start), decoded(value.stop), value.step)
+        return type(value)(map(decoded, value)) if type(value) in (list, tuple) else value
+
+    for name, arguments in description["calls"]:
+        if name not in OPERATIONS:
+            raise ValueError(f"this release of numbanet has no operation {name!r}; a later one may")
+        arrays += as_tuple(OPERATIONS[name].function(**{key: decoded(value) for key, value in arguments.items()}))
+    outputs = [arrays[y] if isinstance(y, int) else y for y in description["outputs"]]
+    return map_leaves(outputs.__getitem__, description.get("structure", 0))
 
 
 run_frozen.__module__ = "numbanet.layers"

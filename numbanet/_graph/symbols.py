@@ -1,167 +1,89 @@
-"""Symbols stand for arrays. A function that is given one computes nothing, and records its call as a node."""
+"""The stand-in for an array. NumPy's operators, functions and indexing record calls of numbanet's operations on it."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import inspect
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from types import CodeType
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
-import numbanet as nn
+from .._core.errors import untraceable
+from .._core.graph import Value
+from . import arithmetic, reductions, shapes  # noqa: F401 - they fill the table
+from .functions import FUNCTIONS, call_numpy
+from .indexing import indexed
 
-from .._core.arrays import clean
-from .._core.constants import shared
-from .._core.layouts import read_layout
-from .._core.plans import map_leaves
-from .._core.program import Program
-from .._core.tensors import Recorder
-from . import glue
-
-CONVOLUTIONS = ("conv", "conv_transpose")
-PRODUCTS = (*CONVOLUTIONS, "matmul")
+_NO_VALUES = "the array has values only when the plan is called"
 
 
-@dataclass(eq=False, repr=False)
-class Node:
-    """A call, with every argument by name."""
+class Symbol(Value, NDArrayOperatorsMixin):
+    __hash__ = Value.__hash__
 
-    operation: str
-    arguments: dict[str, Any]
-    results: tuple[Symbol, ...] = ()
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: object, **options: object) -> object:
+        name = f"np.{ufunc.__name__}"
+        if "out" in options:
+            raise untraceable(f"an in-place operator, or out= in {name},", "write the result to a new name: x = x + y")
+        if method != "__call__" or options:
+            construct = f"{name} with {', '.join(options)}" if method == "__call__" else f"{name}.{method}"
+            raise untraceable(construct, "numbanet has no such form of it")
+        return arithmetic.apply(ufunc, *operands)
 
-    @property
-    def sources(self) -> list[Symbol]:
-        return list(symbols_in(self.arguments))
+    def __array_function__(
+        self, function: Callable[..., object], types: object, args: Sequence[object], options: Mapping[str, object]
+    ) -> object:
+        return call_numpy(f"{function.__module__.replace('numpy', 'np')}.{function.__name__}", *args, **options)
 
-    def other_operand(self, source: Symbol) -> Any:
-        return self.arguments["b" if self.arguments["a"] is source else "a"]
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"an array has no attribute {name!r}")
+        if f"np.{name}" not in FUNCTIONS:
+            raise untraceable(f"an array's .{name}", f"numbanet has no such operation, and {_NO_VALUES}")
+        return functools.partial(call_numpy, f"np.{name}", self)
 
-
-@dataclass(eq=False, repr=False)
-class Symbol(Recorder):
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    node: Node | None = None  # None for an input
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
+    def __pow__(self, exponent: object) -> Any:
+        return np.square(self) if type(exponent) is int and exponent == 2 else np.power(self, exponent)  # type: ignore[call-overload]
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def T(self) -> Symbol:
+        return self.transpose()
 
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __repr__(self) -> str:
-        return f"<{self.dtype}{list(self.shape)} without values>"
+    @property
+    def mT(self) -> Symbol:
+        return shapes.swapaxes(self, -1, -2)
 
     def reshape(self, *shape: Any) -> Symbol:
-        sizes = np.broadcast_to(0, self.shape).reshape(*shape).shape
-        return self if sizes == self.shape else record("reshape", x=self, shape=sizes)
+        return shapes.reshape(self, shape[0] if len(shape) == 1 else shape)
 
-    def record_call(self) -> Any:
-        # What reaches `call` is the planner's own business. The public name and arguments are what can be stored, and
-        # reading them from the stack here spares every ordinary call a wrapper.
-        frame, names = inspect.currentframe(), _names_by_code()
-        while frame is not None and frame.f_code not in names:
-            frame = frame.f_back
-        assert frame is not None, "only a public function can be recorded"
-        parameters, _, _, values = inspect.getargvalues(frame)
-        arguments = {name: values[name] for name in parameters}
-        if arguments.pop("out", None) is not None:
-            raise TypeError("out cannot be used in a frozen network, which places its own buffers")
-        return record(names[frame.f_code], **arguments)
+    def transpose(self, *axes: Any) -> Symbol:
+        return shapes.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
-    def _has_no_values(self, *args: Any, **options: Any) -> Any:
-        raise TypeError("the array has no values yet")
+    def flatten(self) -> Symbol:
+        return self.reshape(-1)
 
-    __array__ = __bool__ = __iter__ = _has_no_values
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array with no axes has no length")
+        return self.shape[0]
 
-    def __eq__(self, other: object) -> bool:
-        return self is other if isinstance(other, Symbol) else self._has_no_values()
+    def __iter__(self) -> Iterator[Symbol]:
+        return (self[index] for index in range(len(self)))
 
-    __hash__ = object.__hash__
+    def __getitem__(self, index: object) -> Symbol:
+        return indexed(self, index)
 
+    def __setitem__(self, index: object, value: object) -> NoReturn:
+        raise untraceable("assignment into an array", "build the result with np.where or np.concatenate")
 
-@functools.cache
-def _functions() -> dict[str, Callable[..., Any]]:
-    public = {name: member for name, member in vars(nn).items() if name in nn.__all__ and inspect.isfunction(member)}
-    return public | glue.FUNCTIONS
+    def __bool__(self) -> NoReturn:
+        raise untraceable("an if, while, and, or or not on an array's values", f"{_NO_VALUES}. Use np.where")
 
+    def __float__(self) -> NoReturn:
+        raise untraceable("the use of an array as a Python number", _NO_VALUES)
 
-@functools.cache
-def _names_by_code() -> dict[CodeType, str]:
-    return {function.__code__: name for name, function in _functions().items()}
+    __int__ = __index__ = __complex__ = __float__
 
-
-def function_named(operation: str) -> Callable[..., Any]:
-    if operation not in _functions():
-        raise ValueError(f"numbanet {nn.__version__} has no operation {operation!r}; a later release may")
-    return _functions()[operation]
-
-
-def symbols_in(value: Any) -> Iterator[Symbol]:
-    if isinstance(value, Symbol):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from symbols_in(item)
-
-
-def substitute(value: Any, replacement: Callable[[Symbol], Any]) -> Any:
-    return map_leaves(lambda leaf: replacement(leaf) if isinstance(leaf, Symbol) else leaf, value)
-
-
-def _rehearse(operation: str, arguments: dict[str, Any]) -> Any:
-    """Plan the call in a program that never runs. That checks it, and gives the shapes and dtypes of its results."""
-    x = arguments.get("x")
-    if operation in CONVOLUTIONS and isinstance(x, Symbol) and x.size and arguments.get("residual") is None:
-        layout = read_layout("x", x.shape, arguments["data_format"])
-        if layout.has_batch:  # choosing an algorithm takes most of the time, and an empty batch needs none
-            with contextlib.suppress(ValueError):  # which is raised again below, with the real shape in it
-                y = _rehearse(operation, arguments | {"x": Symbol((0, *x.shape[1:]), x.dtype)})
-                return Symbol((layout.batch, *y.shape[1:]), y.dtype)
-    program = Program()
-    return function_named(operation)(**substitute(arguments, lambda symbol: program.input(symbol.shape, symbol.dtype)))
-
-
-def _own(value: Any) -> Any:
-    is_array = hasattr(value, "__array__") or hasattr(value, "__dlpack__")
-    if is_array and not isinstance(value, Symbol | np.generic | type):
-        return shared(clean("an array of the network", value).copy())
-    return value
-
-
-def record(operation: str, **arguments: Any) -> Any:
-    """The symbol, or symbols, that this call results in."""
-    arguments = map_leaves(_own, arguments)
-    tensors, node = _rehearse(operation, arguments), Node(operation, arguments)
-    node.results = tuple(Symbol(tensor.shape, tensor.dtype, node) for tensor in as_tuple(tensors))
-    return node.results if isinstance(tensors, tuple) else node.results[0]
-
-
-def as_tuple(results: Any) -> tuple[Any, ...]:
-    return results if isinstance(results, tuple) else (results,)
-
-
-def nodes_behind(outputs: Sequence[Symbol]) -> list[Node]:
-    """The nodes that the outputs need, each after its sources, in an order that only the graph's shape decides."""
-    ordered: dict[Node, None] = {}
-    pending = [(symbol.node, False) for symbol in reversed(outputs)]
-    while pending:
-        node, sources_are_done = pending.pop()
-        if node is None or node in ordered:
-            continue
-        if sources_are_done:
-            ordered[node] = None
-        else:
-            pending += [(node, True), *[(source.node, False) for source in reversed(node.sources)]]
-    return list(ordered)
+    def __array__(self, *args: object, **options: object) -> NoReturn:
+        advice = f"{_NO_VALUES}. For table[x], pass the table as an Input"
+        raise untraceable("a conversion to a NumPy array", advice)

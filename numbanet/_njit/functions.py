@@ -2,7 +2,7 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,34 +13,35 @@ from numba.core.typing.templates import AbstractTemplate, infer_global, signatur
 from numba.extending import lower_builtin
 
 from .._core import enums
-from .._core.program import Program
+from .._core.operation import OPERATIONS, Operation
 from .._simd import address_of
 from .._simd.values import INT64, builder, emitting_into, llvm_type
 from . import layout
 from .frames import Operand, check_out, emit_call, is_missing, on_stack, sizes_of, word
 from .members import MemberLiteral
-from .sites import Site, value_of
-
-_OPERANDS = ("x", "w", "dy", "a", "b")
-_ARRAYS = (*_OPERANDS, "bias", "residual", "indices")
-
-# A result's type is found by planning a tiny problem, which keeps the options that can decide that type.
-_DECIDING = ("kind", "mode", "keepdims", "return_indices")
-_TINY_OPTIONS: dict[str, Any] = {"kernel": 1, "widths": 0, "x_shape": (2, 2, 2, 2), "w_shape": (2, 2, 1, 1)}
-_SHORTCUTS = ("relu", "leaky_relu", "sigmoid", "tanh", "gelu", "silu", "exp", "log")
-_WINDOWED = ("conv", "conv_backward_data", "conv_backward_filter", "pool", "max_pool", "avg_pool", "pool_backward")
-SUPPORTED = (*_WINDOWED, "softmax", "log_softmax", "activation", *_SHORTCUTS, "matmul", "reduce", "pad")
+from .results import result_types
+from .sites import Form, Site
 
 
 def _is_member(kind: types.Type) -> bool:
     return isinstance(kind, types.EnumMember) and kind.instance_class.__module__ in ("numbanet", enums.__name__)
 
 
-def _form(name: str, kind: types.Type) -> list[Any]:
-    if name in _ARRAYS and not is_missing(kind):
-        if not isinstance(kind, types.Array) or not isinstance(kind.dtype, types.Number | types.Boolean):
-            raise TypingError(f"in njit code, {name} must be an array of numbers, not {kind}")
-        return ["array", kind.dtype.name, kind.ndim]
+def _array_form(name: str, kind: types.Type) -> Form:
+    if not isinstance(kind, types.Array) or not isinstance(kind.dtype, types.Number | types.Boolean):
+        raise TypingError(f"in njit code, {name} must be an array of numbers, not {kind}")
+    return ["array", kind.dtype.name, kind.ndim]
+
+
+def _argument_form(operation: Operation, name: str, kind: types.Type) -> Form:
+    if f"*{name}" in operation.arrays:
+        if not isinstance(kind, types.BaseTuple):
+            raise TypingError(f"in njit code, {name} must be a tuple of arrays, not {kind}")
+        return ["tuple", *[_array_form(f"each of {name}", item) for item in kind]]
+    return _array_form(name, kind) if name in operation.arrays and not is_missing(kind) else _form(name, kind)
+
+
+def _form(name: str, kind: types.Type) -> Form:
     if isinstance(kind, types.BaseTuple):
         return ["tuple", *[_form(name, item) for item in kind]]
     if is_missing(kind):
@@ -60,7 +61,7 @@ def _form(name: str, kind: types.Type) -> list[Any]:
     )
 
 
-def _key_words(context: Any, form: list[Any], operand: Operand) -> Iterator[Any]:
+def _key_words(context: Any, form: Form, operand: Operand) -> Iterator[Any]:
     """The run-time part of an argument, in the order in which `value_of` reads it back."""
     emit = builder()
     if form[0] == "array":
@@ -76,37 +77,21 @@ def _key_words(context: Any, form: list[Any], operand: Operand) -> Iterator[Any]
         yield word(context.cast(emit, operand.llvm, operand.kind, types.int64))
 
 
-def _tiny_arguments(function: str, forms: dict[str, list[Any]]) -> dict[str, Any]:
-    program = Program()
-    arguments: dict[str, Any] = {}
-    for name, form in forms.items():
-        if name in _OPERANDS and form[0] == "array":
-            shape = (2,) * form[2] if function not in _WINDOWED else (2, 2, 1, 1) if name == "w" else (2, 2, 2, 2)
-            arguments[name] = program.input(shape, form[1])
-        elif name in _TINY_OPTIONS:
-            arguments[name] = _TINY_OPTIONS[name]
-        elif name == "axis" and function == "reduce" and form != ["constant", None]:
-            arguments[name] = tuple(range(len(form) - 1)) if form[0] == "tuple" else 0
-        elif name in _DECIDING or name in _OPERANDS:
-            if form[0] not in ("constant", "member"):
-                raise TypingError(f"in njit code, {name} must be a constant, since it can decide the result's type")
-            arguments[name] = value_of(form, iter(()), program)
-    return arguments
+def _site(operation: Operation, kinds: Mapping[str, types.Type]) -> Site:
+    forms = {name: _argument_form(operation, name, kind) for name, kind in kinds.items() if name != "out"}
+    return Site(operation.name, forms, result_types(operation, forms))
 
 
-def _site(function: Callable[..., Any], kinds: Mapping[str, types.Type]) -> Site:
-    forms = {name: _form(name, kind) for name, kind in kinds.items() if name != "out"}
-    try:
-        results = function(**_tiny_arguments(function.__name__, forms))
-    except (TypeError, ValueError) as error:
-        raise TypingError(str(error)) from None
-    first = next(form for form in forms.values() if form[0] == "array")
-    windowed = function.__name__ in _WINDOWED
-    tensors = results if isinstance(results, tuple) else [results]
-    return Site(function.__name__, forms, [[y.dtype.name, first[2] if windowed else y.ndim] for y in tensors])
+def _arrays(form: Form, operand: Operand) -> list[Operand]:
+    if form[0] == "tuple":
+        items = map(Operand, operand.kind, cgutils.unpack_tuple(builder(), operand.llvm))
+        return [array for parts in zip(form[1:], items) for array in _arrays(*parts)]
+    return [operand] if form[0] == "array" else []
 
 
-def _define(function: Callable[..., Any]) -> None:
+def _define(operation: Operation) -> None:
+    function = operation.function
+
     class Template(AbstractTemplate):
         prefer_literal = True
 
@@ -116,7 +101,7 @@ def _define(function: Callable[..., Any]) -> None:
                 kinds = public.bind(*args, **kws).arguments
             except TypeError as error:
                 raise TypingError(f"{function.__name__}: {error}") from None
-            results = [types.Array(from_dtype(np.dtype(y[0])), y[1], "C") for y in _site(function, kinds).results]
+            results = [types.Array(from_dtype(np.dtype(y[0])), y[1], "C") for y in _site(operation, kinds).results]
             if not is_missing(out := kinds.get("out", types.none)):
                 check_out(out, results[0])
                 results[0] = out
@@ -129,13 +114,13 @@ def _define(function: Callable[..., Any]) -> None:
     def lower(context: Any, emit: Any, sig: Any, values: Any) -> Any:
         named = zip(inspect.signature(function).parameters, map(Operand, sig.args, values))
         operands = {name: operand for name, operand in named if not isinstance(operand.kind, types.Omitted)}
-        site, out = _site(function, {name: operand.kind for name, operand in operands.items()}), operands.get("out")
+        site, out = _site(operation, {name: operand.kind for name, operand in operands.items()}), operands.get("out")
         with emitting_into(emit):
             parts = [_key_words(context, form, operands[name]) for name, form in site.arguments.items()]
             key = [site.digest, *itertools.chain(*parts)]
             text = context.insert_const_string(emit.module, site.text.decode())
             target = {layout.SITE: word(text), layout.KEY: address_of(on_stack(key)), layout.KEY_WORDS: len(key)}
-            inputs = [operands[name] for name, form in site.arguments.items() if form[0] == "array"]
+            inputs = [array for name, form in site.arguments.items() for array in _arrays(form, operands[name])]
             return emit_call(
                 context, target, inputs, out if out and not is_missing(out.kind) else None, sig.return_type
             )
@@ -144,19 +129,6 @@ def _define(function: Callable[..., Any]) -> None:
     lower_builtin(function, types.VarArg(types.Any))(lower)
 
 
-def _refuse(function: Callable[..., Any]) -> None:
-    class Template(AbstractTemplate):
-        def generic(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
-            raise TypingError(
-                f"{function.__name__} cannot be called in njit code. Make a plan in Python, with nn.plan, and pass "
-                f"that; or call one of {', '.join(SUPPORTED)}"
-            )
-
-    infer_global(function)(Template)
-
-
-def define_functions(namespace: Mapping[str, Any]) -> None:
-    """Tell Numba about each public function: how to call it, or that it cannot."""
-    for name, function in namespace.items():
-        if inspect.isfunction(function) and not name.startswith("_"):
-            (_define if name in SUPPORTED else _refuse)(function)
+for _operation in OPERATIONS.values():
+    if _operation.sample:
+        _define(_operation)

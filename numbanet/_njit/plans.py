@@ -11,11 +11,11 @@ from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.core.imputils import lower_constant
 from numba.core.typing import signature
-from numba.extending import NativeValue, box, lower_builtin, models, register_model, unbox
+from numba.extending import NativeValue, box, lower_builtin, models, register_model, typeof_impl, unbox
 
 from .._core.arrays import FLOAT32
-from .._core.inputs import refusal
-from .._core.plans import Plan
+from .._plans.inputs import refusal
+from .._plans.plans import Plan
 from .._simd import pointer_at, when
 from .._simd.values import BOOL, Value, builder, emitting_into
 from . import layout
@@ -34,11 +34,15 @@ def _array_type(form: _Form) -> types.Array:
 class PlanType(types.Callable):
     """Shapes and options are data, so all plans with the same dtypes and numbers of axes share a compiled caller."""
 
-    def __init__(self, inputs: tuple[_Form, ...], result: _Form) -> None:
+    def __init__(self, inputs: tuple[_Form, ...], result: _Form | list[_Form]) -> None:
+        """A list stands for a tuple of results."""
         self.inputs, self.result = inputs, result
-        texts = [f"{dtype}[{ndim}d]" for dtype, ndim in (*inputs, result)]
+        given, returned = (
+            ", ".join(f"{dtype}[{ndim}d]" for dtype, ndim in forms)
+            for forms in (inputs, result if isinstance(result, list) else [result])
+        )
         # Users' caches find a caller by this name, so it must change whenever the model below does.
-        super().__init__(f"Plan({', '.join(texts[:-1])}) -> {texts[-1]}")
+        super().__init__(f"Plan({given}) -> {f'({returned})' if isinstance(result, list) else returned}")
 
     def get_call_type(self, context: Any, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
         names = [*(f"input{index}" for index in range(len(self.inputs))), "out"]
@@ -51,9 +55,14 @@ class PlanType(types.Callable):
             loses_a_part = isinstance(given.dtype, types.Complex) and not isinstance(planned.dtype, types.Complex)
             if loses_a_part or not isinstance(given.dtype, types.Number | types.Boolean):
                 raise TypingError(f"input {index} has dtype {given.dtype}, and cannot be cast to {planned.dtype}")
-        result = _array_type(self.result)
-        if not is_missing(out):
-            check_out(out, result)
+        if isinstance(self.result, list):
+            result = types.BaseTuple.from_types(list(map(_array_type, self.result)))
+            if not is_missing(out):
+                raise TypingError("in njit code, a plan with several results takes no out")
+        else:
+            result = _array_type(self.result)
+            if not is_missing(out):
+                check_out(out, result)
         parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None) for name in names]
         call = signature(result if is_missing(out) else out, *inputs, out, recvr=self)
         return call.replace(pysig=inspect.Signature(parameters))
@@ -78,24 +87,24 @@ def _plan_at(address: int) -> Plan:
     return _plans[address]
 
 
-def _describe(plan: Plan) -> PlanType:
-    executable = plan._executable
+@typeof_impl.register(Plan)
+def _describe(plan: Plan, context: object) -> PlanType:
+    """Numba asks this once for a plan. From then on it finds `_numba_type_`."""
+    executable, structure = plan._executable, plan._trace.structure
+    if executable is None:
+        raise TypingError("njit code takes no plan with open sizes: give nn.Input every size")
+    if not all(isinstance(part, int) for part in (structure if type(structure) in (list, tuple) else [structure])):
+        raise TypingError(
+            "in njit code, a plan returns one array or a flat tuple of them: no dicts, and nothing nested"
+        )
     record = vars(plan).setdefault("_record", Record(executable, named=[each._is_named for each in plan._inputs]))
-    forms = [(dtype.name, len(shape)) for shape, dtype in (*executable.inputs, executable.results[0])]
-    kind = PlanType(tuple(forms[:-1]), forms[-1])
+    inputs, results = (
+        [(dtype.name, len(shape)) for shape, dtype in forms] for forms in (executable.inputs, executable.results)
+    )
+    kind = PlanType(tuple(inputs), results[0] if isinstance(structure, int) else results)
     _plans[record.address] = plan
     vars(plan).update(_record_address=record.address, _numba_type_=kind)
     return kind
-
-
-class _TypeOnFirstUse:
-    """Numba asks a value for `_numba_type_` at every call; after the first, the plan's own attribute answers."""
-
-    def __get__(self, plan: Plan | None, owner: type) -> PlanType | None:
-        return None if plan is None else _describe(plan)
-
-
-Plan._numba_type_ = _TypeOnFirstUse()  # type: ignore[attr-defined]
 
 
 @unbox(PlanType)

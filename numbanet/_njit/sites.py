@@ -1,15 +1,21 @@
 """A call site: what is known of a call when the user's function compiles, and how it is planned when it runs."""
 
 import hashlib
-import importlib
 import json
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from .._core import enums
 from .._core.executable import Executable
-from .._core.program import Program
+from .._core.operation import OPERATIONS
+from .._core.structures import as_tuple
+from .._graph.symbols import Symbol
+from .._passes.lowering import lowered
+
+Form = list[Any]
 
 
 class Site(NamedTuple):
@@ -22,7 +28,7 @@ class Site(NamedTuple):
     """
 
     function: str
-    arguments: dict[str, list[Any]]
+    arguments: dict[str, Form]
     results: list[list[Any]]  # the dtype and the number of axes that the user's code was compiled for
 
     @classmethod
@@ -38,9 +44,10 @@ class Site(NamedTuple):
         return int.from_bytes(hashlib.sha256(self.text).digest()[:8], "little", signed=True)
 
     def build(self, words: Sequence[int]) -> Executable:
-        program, remaining = Program(), iter(words)
-        arguments = {name: value_of(form, remaining, program) for name, form in self.arguments.items()}
-        executable = Executable(program, getattr(importlib.import_module("numbanet"), self.function)(**arguments))
+        inputs, remaining = list[Symbol](), iter(words)
+        arguments = {name: value_of(form, remaining, inputs) for name, form in self.arguments.items()}
+        outputs = as_tuple(OPERATIONS[self.function].function(**arguments))
+        executable = lowered(inputs, outputs, [x.shape for x in inputs])
         results = [[dtype.name, len(shape)] for shape, dtype in executable.results]
         if results != self.results:
             raise TypeError(
@@ -50,16 +57,18 @@ class Site(NamedTuple):
         return executable
 
 
-def value_of(form: list[Any], words: Iterator[int], program: Program) -> Any:
+def value_of(form: Form, words: Iterator[int], inputs: list[Symbol]) -> Any:
+    """A stand-in for an array is also added to `inputs`."""
     match form:
         case ["constant", value]:
             return value
         case ["member", enum, number]:
             return getattr(enums, enum)(number)
         case ["tuple", *forms]:
-            return tuple([value_of(item, words, program) for item in forms])
+            return tuple([value_of(item, words, inputs) for item in forms])
         case ["array", dtype, ndim]:
-            return program.input(tuple([next(words) for _ in range(ndim)]), dtype)
+            inputs.append(Symbol(tuple([next(words) for _ in range(ndim)]), np.dtype(dtype)))
+            return inputs[-1]
         case ["enum", enum]:
             return getattr(enums, enum)(next(words))
         case ["float"]:

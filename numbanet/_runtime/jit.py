@@ -6,7 +6,7 @@ So they count no references, and never compile again for another shape, stride o
 
 import functools
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Protocol, TypeVar
 
 from numba import njit
 
@@ -25,7 +25,16 @@ In = Pointer
 Out = Written[Pointer]
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+class Kernel(Protocol):
+    """An njit function whose first parameter is the number of a task."""
+
+    __name__: str
+    py_func: Callable[..., object]
+
+    def __hash__(self) -> int: ...
+
+
+def kernel(function: Callable[..., Any]) -> Kernel:
     """`function(task, ...)` does one task of a program's step. If it returns True, it raises the step's flag."""
     with jit_enabled():
         return njit(**_FLAGS)(function)

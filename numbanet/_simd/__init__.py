@@ -10,6 +10,8 @@ and pointers whose operators emit instructions, so a register tile or a polynomi
 """
 
 from .arithmetic import (
+    bit_length,
+    ceil,
     convert,
     copysign,
     floor,
@@ -21,8 +23,10 @@ from .arithmetic import (
     polynomial,
     reinterpret,
     rint,
+    signbit,
     splat,
     sqrt,
+    trunc,
     where,
 )
 from .control import Variable, cases, either, loop, opaque, settled, spans, when

@@ -1,6 +1,7 @@
 """Lane-by-lane functions of vectors or scalars."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,11 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     return _intrinsic("fmuladd", a, b, c) if a.dtype.kind == "f" else a * b + c
 
 
+def exact_fma(a: Any, b: Any, c: Any) -> Any:
+    """a·b + c, rounded once on every CPU: one without the instruction calls the C library."""
+    return _intrinsic("fma", a, b, c)
+
+
 @traced
 def sqrt(x: Any) -> Any:
     return _intrinsic("sqrt", x)
@@ -66,6 +72,16 @@ def floor(x: Any) -> Any:
 
 
 @traced
+def ceil(x: Any) -> Any:
+    return _intrinsic("ceil", x)
+
+
+@traced
+def trunc(x: Any) -> Any:
+    return _intrinsic("trunc", x)
+
+
+@traced
 def rint(x: Any) -> Any:
     return _intrinsic("rint", x)
 
@@ -73,6 +89,17 @@ def rint(x: Any) -> Any:
 @traced
 def copysign(magnitude: Any, sign: Any) -> Any:
     return _intrinsic("copysign", magnitude, sign)
+
+
+@traced
+def signbit(x: Any) -> Any:
+    return reinterpret(x, f"i{x.dtype.itemsize}") < 0
+
+
+def bit_length(x: Any) -> Any:
+    """How many bits of an integer are left without its leading zeros."""
+    zeros = call_intrinsic(f"llvm.ctlz.{x.suffix}", x.llvm.type, x.llvm, as_value(False).llvm)
+    return convert(8 * x.dtype.itemsize, x) - x.holding(zeros)
 
 
 @traced
@@ -107,3 +134,11 @@ def polynomial(x: Any, coefficients: Sequence[float]) -> Any:
     for coefficient in reversed(coefficients[:-1]):
         result = fma(result, x, coefficient)
     return result
+
+
+def parts_of(digits: str, count: int, like: Any) -> list[float]:
+    """Floats of `like`'s dtype, the largest first, whose sum is a constant to `count` times their precision."""
+    parts: list[float] = []
+    for _ in range(count):
+        parts.append(float(_dtype(like).type(float(Fraction(digits) - sum(map(Fraction, parts))))))
+    return parts

@@ -94,3 +94,13 @@ def spin_hint() -> None:
 @traced
 def yield_core() -> None:
     call_intrinsic("SwitchToThread" if platform.system() == "Windows" else "sched_yield", ir.IntType(32))
+
+
+@traced
+def nanoseconds() -> Any:
+    """The time of day, by C11's clock."""
+    time = local_array(INT64, 2)
+    time[1] = 0  # Windows writes only half of this word
+    name = "_timespec64_get" if platform.system() == "Windows" else "timespec_get"
+    call_intrinsic(name, ir.IntType(32), time.llvm, ir.IntType(32)(1))
+    return time[0] * 1_000_000_000 + time[1]

@@ -10,7 +10,7 @@ from .arithmetic import lanes, maximum, minimum, splat, where
 from .control import either
 from .numba_types import stack_slot, traced
 from .shuffles import block_lanes, shuffle, transpose_in_blocks, vector_of
-from .target import CACHE_LINE, FOLLOWS_STREAMS, STORES_PAST_CACHE, TARGET
+from .target import CACHE_LINE, TARGET
 from .values import BOOL, INT64, Pointer, Value, Vector, Writing, as_value, builder, call_intrinsic, llvm_type
 
 _I32 = ir.IntType(32)
@@ -80,10 +80,10 @@ def result_of(pointer: Pointer, skips_cache: Any = False, in_registers: bool = F
     """
 
     def may_skip(place: Pointer) -> Any:
-        return STORES_PAST_CACHE and address_of(place) & where(as_value(skips_cache), TARGET.vector_bytes - 1, -1) == 0
+        return address_of(place) & where(as_value(skips_cache), TARGET.vector_bytes - 1, -1) == 0
 
     for_all = may_skip(pointer) if in_registers else None
-    writing = Writing(may_skip if for_all is None else lambda _: for_all, fetches and not FOLLOWS_STREAMS)
+    writing = Writing(may_skip if for_all is None else lambda _: for_all, fetches)
     return Pointer(pointer.llvm, pointer.dtype, writing)
 
 

@@ -8,10 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .arithmetic import lanes, minimum
-from .control import either, loop, settled
-from .memory import address_of, fetch, leading_lanes, load, result_of, store
-from .shuffles import shuffle
-from .target import FETCHES_SOURCES, FETCHES_SOURCES_ALONE, FOLLOWS_STREAMS, LOADS_IN_HALVES
+from .control import either, loop
+from .memory import address_of, fetch, leading_lanes, load, store
 from .values import INT64, Pointer, Vector, as_value
 
 REGISTERS_AT_ONCE = 4  # so that the chains of instructions of a long formula overlap
@@ -50,9 +48,7 @@ class Place(NamedTuple):
     width: int
     live: Any = None
 
-    def load(self, array: Pointer, fill: Any = 0, streams: int = 1) -> Vector:
-        if self.live is None:
-            return load_stream(array + self.start, self.width, streams)
+    def load(self, array: Pointer, fill: Any = 0) -> Vector:
         return load(array + self.start, self.live, fill, self.width)
 
     def store(self, array: Pointer, value: Any) -> None:
@@ -73,30 +69,9 @@ def stream(count: Any, like: Any) -> Iterator[Place]:
         yield Place(start, lanes(like), count - start)
 
 
-def fetch_ahead(pointer: Pointer, width: int, streams: int = 1, is_steady: bool = False) -> None:
+def fetch_ahead(pointer: Pointer, width: int, streams: int = 1) -> None:
     """Prefetch a page ahead, shared among `streams` that go side by side. The CPU loses track of streams that pause."""
-    if not (is_steady and FOLLOWS_STREAMS):
-        fetch(pointer + _PREFETCH_BYTES // streams // pointer.dtype.itemsize, width, 1)
-
-
-def elementwise_result(pointer: Pointer, skips_cache: Any) -> Pointer:
-    """`result_of` for a pass that calls `fetch_source` on what it reads."""
-    return result_of(pointer, skips_cache, fetches=not FETCHES_SOURCES_ALONE)
-
-
-def fetch_source(pointer: Pointer, width: int) -> None:
-    if FETCHES_SOURCES and width >= lanes(pointer):
-        fetch_ahead(pointer, width, streams=2)
-
-
-def load_stream(pointer: Pointer, width: int, streams: int) -> Vector:
-    """Load from one of `streams` that go side by side, in the pieces that then load fastest."""
-    if streams < 2 or not LOADS_IN_HALVES or pointer.dtype.kind != "f":
-        return load(pointer, width=width)
-    if width < lanes(pointer):
-        return settled(load(pointer, width=width))  # or LLVM joins the halves again
-    low, high = (load_stream(pointer + offset, width // 2, streams) for offset in (0, width // 2))
-    return shuffle(low, high, range(width))
+    fetch(pointer + _PREFETCH_BYTES // streams // pointer.dtype.itemsize, width, 1)
 
 
 def filled(value: Any, like: Pointer | Vector, width: int) -> Vector:

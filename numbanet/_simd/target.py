@@ -64,13 +64,3 @@ CPU_NAME: str = config.CPU_NAME or llvm.get_host_cpu_name()
 CPU_FEATURES = _features()
 TARGET = _choose_target()
 CACHE_LINE = 64
-# Prefetching a stream that never pauses gains on Zen 3, but costs these up to a tenth: they follow it by themselves.
-FOLLOWS_STREAMS = CPU_NAME in ("znver4", "znver5")
-_IS_SKYLAKE_SERVER = CPU_NAME in ("skylake-avx512", "cascadelake", "cooperlake")
-# In a cheap elementwise pass these gain by prefetching the sources, and lose as much by prefetching the result.
-FETCHES_SOURCES_ALONE = CPU_NAME in ("sapphirerapids", "emeraldrapids")
-FETCHES_SOURCES = FETCHES_SOURCES_ALONE or _IS_SKYLAKE_SERVER
-# A core of a Skylake server writes past the cache more slowly than through it, however large the result.
-STORES_PAST_CACHE = not _IS_SKYLAKE_SERVER
-# Zen 4 works on a 512-bit register in two halves, and reads several streams a twentieth faster in such halves.
-LOADS_IN_HALVES = CPU_NAME == "znver4" and TARGET.name == "avx512"

@@ -1,6 +1,6 @@
 """Layers that train, combine into networks, and freeze into one plan for inference."""
 
-from .._graph import run_frozen
+from .._graph.description import run_frozen
 from ._base import Layer
 from ._containers import Parallel, Sequential
 from ._functions import LRN, Activation, Flatten, GlobalPooling, Pooling, Resize, Softmax

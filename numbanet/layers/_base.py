@@ -13,9 +13,10 @@ import numpy as np
 
 from .._core.arrays import FLOAT32, as_array, clean, is_float
 from .._core.options import is_sequence, read_shape
-from .._core.plans import Input, Plan, map_leaves
-from .._graph import Symbol, optimised, run_frozen
-from .._graph.symbols import as_tuple
+from .._core.structures import as_tuple, map_leaves
+from .._graph.symbols import Symbol
+from .._plans.inputs import Input
+from .._plans.plans import Plan
 from ._attributes import Leftovers, objects_in
 from ._params import Arrays, gradients_of
 
@@ -146,14 +147,9 @@ class Layer:
     def freeze(self, input_shape: Any, dtype: Any = None) -> Plan:
         """One plan for inference on inputs of this shape, batch axis included, with a copy of the present weights.
 
-        With no `dtype` it computes in float32, and refuses float64 input rather than narrow it.
+        A size of None is left open. With no `dtype` it computes in float32, and refuses float64 input.
         """
-        expected = Input(read_shape("input_shape", input_shape), dtype)
-        x = Symbol(expected.shape, expected.dtype)
-        y = self.forward(x, False)
-        if isinstance(y, tuple):
-            raise TypeError("a plan returns one array, and this network returns a tuple: merge its branches")
-        return Plan(run_frozen, (optimised([x], [y]), expected), {})
+        return Plan(self.forward, (Input(input_shape, dtype), False), {})
 
     def __getstate__(self) -> object:
         """Parameters, state and options, without what passes have left behind."""
@@ -298,7 +294,7 @@ class Layer:
             self._require_setup(x)
         advice = (
             f"{type(self).__name__} cannot be frozen: its forward must compute its result from x with numbanet's "
-            "functions (nn.add for +, nn.multiply for *), other layers and x.reshape, and with nothing else"
+            "functions, other layers and the NumPy operations that nn.plan takes"
         )
         try:
             y, _ = self._watched("forward", x, False)

@@ -10,8 +10,8 @@ import numpy as np
 import numbanet as nn
 
 from .._core.arrays import FLOAT32
-from .._graph import Symbol
-from .._graph.symbols import as_tuple
+from .._core.structures import as_tuple
+from .._graph.symbols import Symbol
 from ._base import Layer, Shape, sample_shape_of
 from ._functions import layout_of
 from ._params import gradients_of

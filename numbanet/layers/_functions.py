@@ -158,7 +158,7 @@ class Flatten(Layer):
             raise TypeError(f"Flatten takes one array, not a tuple of {len(x)}: merge them first")
         if training:
             self._x_shape = x.shape
-        return x.reshape(len(x), math.prod(x.shape[1:]))
+        return x.reshape(x.shape[0], math.prod(x.shape[1:]))
 
     def backward(self, dy: Any) -> tuple[np.ndarray, list[np.ndarray]]:
         return dy.reshape(self._x_shape), []

@@ -11,7 +11,7 @@ import numbanet as nn
 from .._core.arrays import FLOAT32, clean, is_half
 from .._core.casts import float_dtypes
 from .._core.options import read_number
-from .._graph.glue import cast
+from .._ops.elementwise.universal import cast
 from ._functions import Configured, layout_of
 from ._params import Arrays
 

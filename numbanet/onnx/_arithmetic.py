@@ -11,7 +11,8 @@ import numbanet as nn
 
 from .._core.arrays import FLOAT32, is_float, is_half
 from .._core.options import read_axis
-from .._graph import glue
+from .._ops.elementwise.arithmetic import divide, subtract
+from .._ops.softmax.relative import relative_log_softmax
 from ._operators import OPERATORS, are_constants, choice, in_dtype, known_number, operator
 
 
@@ -66,8 +67,8 @@ def _binary(on_constants: Callable[..., Any], on_symbols: Callable[..., Any], a:
 
 OPERATORS["Add"] = functools.partial(_binary, np.add, nn.add)
 OPERATORS["Mul"] = functools.partial(_binary, np.multiply, nn.multiply)
-OPERATORS["Sub"] = functools.partial(_binary, np.subtract, glue.subtract)
-OPERATORS["Div"] = functools.partial(_binary, _truncating_divide, glue.divide)
+OPERATORS["Sub"] = functools.partial(_binary, np.subtract, subtract)
+OPERATORS["Div"] = functools.partial(_binary, _truncating_divide, divide)
 OPERATORS["Sum"] = lambda *arrays: nn.eltwise(arrays, "sum")
 OPERATORS["Max"] = lambda *arrays: nn.eltwise(arrays, "maximum")
 OPERATORS["MatMul"] = lambda a, b: nn.matmul(a, b)
@@ -97,4 +98,4 @@ def _softmax(function: Callable[..., Any], x: Any, *, axis: int | None = None, o
 
 
 OPERATORS["Softmax"] = functools.partial(_softmax, nn.softmax)
-OPERATORS["LogSoftmax"] = functools.partial(_softmax, glue.relative_log_softmax)
+OPERATORS["LogSoftmax"] = functools.partial(_softmax, relative_log_softmax)

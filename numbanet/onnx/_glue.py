@@ -10,7 +10,7 @@ import numbanet as nn
 
 from .._core.arrays import require_numeric
 from .._core.options import read_axis
-from .._graph import glue
+from .._ops.movement.gathering import gather
 from .._runtime.memory import require_memory
 from ._operators import are_constants, choice, in_dtype, known, known_axes, known_number, operator
 from ._reading import dtype_of
@@ -80,8 +80,7 @@ def unsqueeze(x: Any, axes: Any) -> Any:
 
 
 def sliced(x: Any, parts: dict[int, slice]) -> Any:
-    slices = [parts.get(axis, slice(None)) for axis in range(x.ndim)]
-    return x[tuple(slices)] if are_constants(x) else glue.strided_slice(x, slices)
+    return x[tuple(parts.get(axis, slice(None)) for axis in range(x.ndim))]
 
 
 @operator("Slice")
@@ -109,21 +108,21 @@ def split_up(x: Any, split: Any = None, *, axis: int = 0, num_outputs: int = 0, 
 
 
 @operator("Gather")
-def gather(x: Any, indices: Any, *, axis: int = 0) -> Any:
+def gather_rows(x: Any, indices: Any, *, axis: int = 0) -> Any:
     if indices.dtype.kind not in "iu":
         raise TypeError(f"indices must be integers, not {indices.dtype}")
     axis = read_axis("axis", axis, x.ndim)
-    return (np.take if are_constants(x, indices) else glue.gather)(x, indices, axis)
+    return (np.take if are_constants(x, indices) else gather)(x, indices, axis)
 
 
 @operator("Concat")
 def concat(*arrays: Any, axis: int) -> Any:
-    return (np.concatenate if are_constants(*arrays) else nn.concat)(arrays, axis)
+    return np.concatenate(arrays, axis)
 
 
 @operator("Transpose")
 def transpose(x: Any, *, perm: list[int] | None = None) -> Any:
-    return (np.transpose if are_constants(x) else nn.permute)(x, perm)
+    return np.transpose(x, perm)
 
 
 @operator("Pad")

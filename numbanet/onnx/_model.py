@@ -7,15 +7,19 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._core.arrays import clean, is_float
 from .._core.executable import Executable
-from .._core.program import Program
-from .._graph import Symbol, optimised, run_frozen
-from .._graph.symbols import as_tuple, nodes_behind
+from .._core.graph import nodes_behind
+from .._core.recent import Recent, remember
+from .._core.structures import as_tuple
+from .._graph.symbols import Symbol
+from .._passes import optimised
+from .._passes.lowering import lowered
+from .._plans.profiles import Profile, profile
 from . import _arithmetic, _glue, _reductions, _resize, _windows  # noqa: F401  (they fill the table)
 from ._old_opsets import translation_of
 from ._operators import NeedsValues
@@ -59,25 +63,6 @@ def _trace(network: Network, inputs: dict[str, Any]) -> list[Any]:
     return [values[name] for name in network.outputs]
 
 
-class _Prepared(NamedTuple):
-    executable: Executable | None
-    inputs: list[str]  # those that it takes
-    constants: list[np.ndarray | None]  # for each output; None where the executable computes it
-
-    def run(self, arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
-        results = iter(as_tuple(self.executable.run([arrays[name] for name in self.inputs])) if self.executable else ())
-        return [next(results) if constant is None else np.array(constant, order="C") for constant in self.constants]
-
-
-def _prepare(symbols: dict[str, Symbol], outputs: list[Any]) -> _Prepared:
-    constants = [None if isinstance(output, Symbol) else output for output in outputs]
-    if not (varying := [output for output in outputs if isinstance(output, Symbol)]):
-        return _Prepared(None, [], constants)
-    description, program = optimised(list(symbols.values()), varying), Program()
-    results: Any = run_frozen(description, *[program.input(x.shape, x.dtype) for x in symbols.values()])
-    return _Prepared(Executable(program, results), list(symbols), constants)
-
-
 def _read_input(port: Port, value: Any) -> np.ndarray:
     name = f"input {port.name!r}"
     array = clean(name, value)
@@ -109,7 +94,7 @@ class Model:
         self._ports = {port.name: port for port in network.inputs}
         self._required = [name for name in self._ports if name not in network.constants]
         self._deciding: frozenset[str] = frozenset()  # inputs whose values decide shapes or options
-        self._programs: dict[tuple[Any, ...], _Prepared] = {}
+        self._programs: Recent[list[str]] = {}  # each with the names of the inputs that it takes
 
     @property
     def input_names(self) -> list[str]:
@@ -121,12 +106,19 @@ class Model:
         return list(self._network.outputs)
 
     def __call__(self, /, *arrays: Any, **named: Any) -> list[np.ndarray]:
-        inputs = self._read_inputs(arrays, named)
-        prepared = self._programs.get(self._key(inputs))
-        if prepared is None:
+        executable, inputs = self._program_for(self._read_inputs(arrays, named))
+        return list(as_tuple(executable.run(inputs)))
+
+    def profile(self, /, *arrays: Any, **named: Any) -> Profile:
+        """Run on these inputs a few times, and give each step's median time."""
+        return profile(*self._program_for(self._read_inputs(arrays, named)))
+
+    def _program_for(self, inputs: dict[str, np.ndarray]) -> tuple[Executable, list[np.ndarray]]:
+        found = self._programs.get(self._key(inputs))
+        if found is None:
             with _build_locks.setdefault(self, threading.Lock()):
-                prepared = self._programs.get(self._key(inputs)) or self._build(inputs)
-        return prepared.run(inputs)
+                found = self._programs.get(self._key(inputs)) or self._build(inputs)
+        return found[0], [inputs[name] for name in found[1]]
 
     def __repr__(self) -> str:
         inputs = [self._ports[name] for name in self._required]
@@ -154,21 +146,20 @@ class Model:
         deciding = self._deciding
         return tuple((name, x.shape, x.tobytes() if name in deciding else None) for name, x in inputs.items())
 
-    def _build(self, inputs: dict[str, np.ndarray]) -> _Prepared:
+    def _build(self, inputs: dict[str, np.ndarray]) -> tuple[Executable, list[str]]:
         while True:
             symbols = {name: Symbol(x.shape, x.dtype) for name, x in inputs.items() if name not in self._deciding}
             values = {name: x.copy() for name, x in inputs.items() if name in self._deciding}
             try:
-                prepared = _prepare(symbols, _trace(self._network, symbols | values))
+                outputs = optimised(_trace(self._network, symbols | values))
                 break
             except NeedsValues as need:
                 behind = {need.symbol, *[source for node in nodes_behind([need.symbol]) for source in node.sources]}
                 self._deciding |= {name for name, symbol in symbols.items() if symbol in behind}
+        executable = lowered(list(symbols.values()), outputs, [x.shape for x in symbols.values()])
         if all(x.nbytes <= _SMALL_INPUT for x in values.values()):  # larger ones will hardly come again
-            if len(self._programs) >= _KEPT_PROGRAMS:
-                del self._programs[next(iter(self._programs))]
-            self._programs[self._key(inputs)] = prepared
-        return prepared
+            remember(self._programs, self._key(inputs), executable, list(symbols), _KEPT_PROGRAMS)
+        return executable, list(symbols)
 
 
 def load(path_or_model: Any) -> Model:

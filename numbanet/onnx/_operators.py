@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._core.options import read_axis
-from .._graph import Symbol, glue
+from .._graph.symbols import Symbol
 
 Value = np.ndarray | Symbol
 
@@ -72,6 +72,4 @@ def are_constants(*values: Any) -> bool:
 
 def in_dtype(x: Any, dtype: np.dtype) -> Any:
     """`x` cast to `dtype`. ONNX's operators keep the dtype of their data, where NumPy's rules may widen it."""
-    if x.dtype == dtype:
-        return x
-    return x.astype(dtype) if are_constants(x) else glue.cast(x, dtype.name)
+    return x.astype(dtype, copy=False)

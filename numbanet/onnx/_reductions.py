@@ -8,7 +8,7 @@ import numpy as np
 
 import numbanet as nn
 
-from .._graph import glue
+from .._ops.elementwise.arithmetic import divide, subtract
 from ._arithmetic import absolute, clip
 from ._operators import OPERATORS, Value, in_dtype, known, known_axes
 
@@ -20,20 +20,20 @@ def _sum(x: Value, axes: Axes) -> Value:
 
 
 def _quotient_and_rest(x: Value, count: int) -> tuple[Value, Value]:
-    quotient = glue.divide(x, count)
-    return quotient, glue.subtract(x, nn.multiply(quotient, count))
+    quotient = divide(x, count)
+    return quotient, subtract(x, nn.multiply(quotient, count))
 
 
 def _mean(x: Value, axes: Axes) -> Value:
     """Rounded toward zero."""
     count = math.prod(x.shape[axis] for axis in axes)
     if x.dtype.itemsize < 8:
-        return glue.divide(_sum(x, axes), count)
+        return divide(_sum(x, axes), count)
     quotients, rests = _quotient_and_rest(x, count)  # whose sums fit where that of x does not
     carry, rest = _quotient_and_rest(_sum(rests, axes), count)
     whole = nn.add(_sum(quotients, axes), carry)
     sign = clip(whole, -1 if x.dtype.kind == "i" else 0, 1)  # lends the rest a unit, since its sign may be the other
-    return nn.add(glue.subtract(whole, sign), glue.divide(nn.add(rest, nn.multiply(sign, count)), count))
+    return nn.add(subtract(whole, sign), divide(nn.add(rest, nn.multiply(sign, count)), count))
 
 
 def _l2(row: list[int]) -> int:

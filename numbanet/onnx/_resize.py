@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.arrays import is_float
-from .._graph import glue
-from .._resize.sampling import read_fraction
+from .._ops.resize.api import resample
+from .._ops.resize.sampling import read_fraction
 from ._operators import Value, choice, in_dtype, known, known_axes, operator
 
 _METHODS = {"nearest": "nearest", "linear": "linear", "cubic": "cubic"}
@@ -66,7 +66,7 @@ def _on_axes(x: Value, targets: list[_Target], options: dict[str, Any]) -> Value
         if len(spatial) <= 3 and all(axis in spatial for axis in changed):
             sizes, scales, rois = zip(*[targets[axis] for axis in spatial])
             roi = rois if options["coordinate_mode"] == "crop_and_resize" else None
-            return glue.resample(x, sizes, scales, roi=roi, data_format=data_format, **options)
+            return resample(x, sizes, scales, roi=roi, data_format=data_format, **options)
     for axis in changed:
         before, after = x.shape[:axis], x.shape[axis + 1 :]
         x = x.reshape(math.prod(before), x.shape[axis], math.prod(after))
@@ -117,7 +117,7 @@ def resize(
         targets[axis] = target._replace(roi=region)
     y = _on_axes(x, targets, options)
     # Truncating would turn a flat 255 into 254 wherever the weights sum to a hair less than 1.
-    return in_dtype(glue.rounded(y) if is_float(y.dtype) and not is_float(x.dtype) else y, x.dtype)
+    return in_dtype(np.rint(y) if is_float(y.dtype) and not is_float(x.dtype) else y, x.dtype)
 
 
 @operator("Upsample")

@@ -7,7 +7,7 @@ import numpy as np
 
 import numbanet as nn
 
-from .._graph import glue
+from .._ops.movement.gathering import gather
 from ._operators import OPERATORS, choice, in_dtype, operator
 
 _FORMAT = "channels_first"
@@ -73,7 +73,7 @@ def max_pool(x: Any, *, storage_order: int = 0, outputs: list[bool], **window: A
     y, positions = nn.pool(x, return_indices=True, **_pooling(**window))
     spatial, pixels = x.shape[2:], math.prod(x.shape[2:])
     if storage_order:
-        positions = glue.gather(np.arange(pixels).reshape(spatial, order="F").ravel(), positions, 0)
+        positions = gather(np.arange(pixels).reshape(spatial, order="F").ravel(), positions, 0)
     planes = np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2] + (1,) * len(spatial))
     return y, nn.add(positions, planes * pixels)  # ONNX counts through the whole tensor
 

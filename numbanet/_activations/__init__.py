@@ -1,1 +1,0 @@
-"""Activations: their formulas, the kernels that apply them, and their fused form."""

@@ -1,0 +1,89 @@
+"""A graph of calls. A function that is given a value of one computes nothing, and records its call as a node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .arrays import clean
+from .constants import shared
+from .operation import Arguments, Operation
+from .sizes import Shape
+from .structures import as_tuple, leaves, map_leaves
+from .tensors import Shaped
+
+
+@dataclass(eq=False, repr=False)
+class Value(Shaped):
+    """An array of which only the dtype and the shape are known. Sizes may be open."""
+
+    shape: Shape
+    dtype: np.dtype
+    node: Node | None = None  # None for an input
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype}{list(self.shape)} without values>"
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """A call, with every argument by name. Its arrays are values, or else constants of its own."""
+
+    operation: Operation
+    arguments: dict[str, Any]
+    results: tuple[Any, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.operation.name
+
+    @property
+    def sources(self) -> list[Any]:
+        return [x for x in self.operation.split(self.arguments)[0] if isinstance(x, Value)]
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.operation.is_elementwise(self.arguments)
+
+    def other_operand(self, source: Value) -> Any:
+        return self.arguments["b" if self.arguments["a"] is source else "a"]
+
+
+def own_copy(name: str, array: object) -> np.ndarray:
+    return shared(clean(name, array).copy())
+
+
+def _own_option(value: object) -> object:
+    is_array = hasattr(value, "__array__") or hasattr(value, "__dlpack__")
+    return own_copy("an option", value) if is_array and not isinstance(value, np.generic | type) else value
+
+
+def record(operation: Operation, arrays: Sequence[object], options: Arguments) -> Any:
+    """The value, or values, that a call results in."""
+    like = next(x for x in arrays if isinstance(x, Value))
+    arrays = [x if x is None or isinstance(x, Value) else own_copy(name, x) for name, x in operation.named(arrays)]
+    for name, option in options.items():
+        if any(isinstance(leaf, Value) for leaf in leaves(option)):
+            raise TypeError(f"{name} is an option of {operation.name}, so it cannot depend on a plan's inputs")
+    options = map_leaves(_own_option, dict(options))
+    forms, node = operation.read(arrays, options).results, Node(operation, operation.joined(arrays, options))
+    node.results = tuple(type(like)(form.shape, form.dtype, node) for form in as_tuple(forms))
+    return node.results if isinstance(forms, tuple) else node.results[0]
+
+
+def nodes_behind(outputs: Sequence[object]) -> list[Node]:
+    """The nodes that the outputs need, each after its sources, in an order that only the graph's shape decides."""
+    ordered: dict[Node, None] = {}
+    pending = [(value.node, False) for value in reversed(outputs) if isinstance(value, Value)]
+    while pending:
+        node, sources_are_done = pending.pop()
+        if node is None or node in ordered:
+            continue
+        if sources_are_done:
+            ordered[node] = None
+        else:
+            pending += [(node, True), *[(source.node, False) for source in reversed(node.sources)]]
+    return list(ordered)

@@ -1,1 +1,0 @@
-"""Matrix products, and the register tile, copies and stores that convolution shares with them."""

@@ -1,0 +1,1 @@
+"""Convolution by sliding a window through registers."""

@@ -1,0 +1,1 @@
+"""Convolution in a transformed domain, and the guards of its accuracy."""

@@ -1,0 +1,207 @@
+"""The matrix product: NumPy's rules for shapes and dtypes."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._core.calls import call
+from .._core.casts import cast, fill, float_dtypes
+from .._core.dispatch import Candidate, Key, offer, perform, unrivalled
+from .._core.gradients import summed_to
+from .._core.operation import Arguments, Reading, Weights, declare
+from .._core.options import read_flag, read_number
+from .._core.samples import Arrays, Sample
+from .._core.sizes import Shape, broadcast_shapes, differ
+from .._core.tensors import Form, Operand, Role, dense
+from .._primitives.map.fusion import converted
+from .._primitives.map.promotion import common_dtype
+from .._primitives.map.stores import Stored, TakeFinish
+from .._primitives.map.views import View, as_view, broadcast, reshaped, transposed_view
+from .._primitives.product.activation import FusedActivation, read_fused_activation
+from .._primitives.product.blocks import Multiplication, Product, multiply_blocks, plan_blocks
+from .._primitives.product.copies import Matrix, transposed
+from .._primitives.product.epilogue import new_sink, write_flat
+from .._primitives.product.sinks import Sink
+from .._primitives.product.vectors import emit_vector, multiply_vector
+from .._runtime.jit import Kernel
+
+
+def _has_no_vector(problem: Multiplication) -> str | None:
+    return None if problem.product.rows == 1 else "it takes one row or one column"
+
+
+def _vector_steps(problem: Multiplication, kernel: Kernel) -> None:
+    emit_vector(problem.a.data, problem.b, problem.sink, problem.product)
+
+
+offer(
+    "matmul",
+    Candidate(multiply_vector, unrivalled(_vector_steps), _has_no_vector),
+    Candidate(multiply_blocks, lambda problem, kernel: [plan_blocks(problem, kernel)]),
+)
+
+
+class _Sums(NamedTuple):
+    """What a call comes to."""
+
+    transposes: tuple[bool, bool]
+    factors: tuple[float, float]
+    fused: FusedActivation
+    shape: Shape
+    computed: np.dtype
+    dtype: np.dtype  # before the activation
+
+
+def _matrices_shape(name: str, x: Form, is_transposed: bool, vector_shape: Shape) -> Shape:
+    if x.ndim == 0:
+        raise ValueError(f"{name} is a scalar, but matmul needs at least one axis")
+    *batch, rows, columns = vector_shape if x.ndim == 1 else x.shape
+    return (*batch, columns, rows) if is_transposed else (*batch, rows, columns)
+
+
+def _read_matmul(
+    a: Form,
+    b: Form,
+    bias: Form | None,
+    *,
+    transpose_a: Any,
+    transpose_b: Any,
+    scale: Any,
+    out_scale: Any,
+    activation: Any,
+) -> Reading:
+    transposes = (
+        read_flag("transpose_a", transpose_a) and a.ndim > 1,
+        read_flag("transpose_b", transpose_b) and b.ndim > 1,
+    )
+    left, right = (
+        _matrices_shape("a", a, transposes[0], (1, a.size)),
+        _matrices_shape("b", b, transposes[1], (b.size, 1)),
+    )
+    batch, fused = broadcast_shapes(left[:-2], right[:-2]), read_fused_activation(activation)
+    if batch is None or differ(left[-1], right[-2]):
+        raise ValueError(
+            f"a and b cannot be multiplied: as matrices, after any transposes, they have shapes {left} and {right}"
+        )
+    shape = (*batch, *left[-2:-1] * (a.ndim > 1), *right[-1:] * (b.ndim > 1))
+    if bias is not None and ((both := broadcast_shapes(bias.shape, shape)) is None or differ(both, shape)):
+        raise ValueError(f"bias has shape {bias.shape}, which does not broadcast to the result's shape {shape}")
+    dtype = common_dtype([a.dtype, b.dtype])
+    factors = read_number("scale", scale), read_number("out_scale", out_scale)
+    is_whole = all(factor.is_integer() for factor in factors) and (bias is None or bias.dtype.kind in "biu")
+    # Narrower integers wrap around just as the low bits of int64 do.
+    computed, dtype = (np.dtype(np.int64), dtype) if dtype.kind in "biu" and is_whole else float_dtypes("a or b", dtype)
+    y = Form(shape, fused.kind.dtypes(dtype)[1] if fused.kind else dtype)
+    return Reading(y, flops=2 * y.size * left[-1], sums=_Sums(transposes, factors, fused, shape, computed, dtype))
+
+
+def _as_matrices(x: Operand, dtype: np.dtype, is_transposed: bool, vector_shape: Shape) -> View:
+    """A view is read where it lies, if the rows or the columns of its matrices are contiguous."""
+    view = as_view(x)
+    steps = [stride for size, stride in zip(view.shape[-2:], view.strides[-2:]) if size > 1]
+    if x.dtype != dtype or min(steps, default=1) != 1 or view.start.buffer.role is Role.CONSTANT:
+        view = as_view(cast(dense(x), dtype))
+    if x.ndim == 1:
+        return as_view(reshaped(view, vector_shape))
+    return transposed_view(view, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]) if is_transposed else view
+
+
+def _matrix(view: View) -> Matrix:
+    """The step along an axis of one cell is never taken, and is given as a contiguous matrix has it."""
+    (rows, columns), (row_step, column_step) = view.shape[-2:], view.strides[-2:]
+    return Matrix(view.start, row_step if rows > 1 else columns, column_step if columns > 1 else 1)
+
+
+def _multiplication(a: View, b: View, sink: Sink, take_finish: TakeFinish) -> Multiplication:
+    batch, (rows, depth), columns = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2:], b.shape[-1]
+    if math.prod(b.shape[:-2]) == 1 and a.is_contiguous:  # one tall matrix
+        batch, rows = (), rows * math.prod(batch)
+        a, b = as_view(reshaped(a, (rows, depth))), as_view(reshaped(b, (depth, columns)))
+    cells: tuple[np.ndarray, ...] = np.indices(batch, sparse=True)
+    pairs = np.zeros((*batch, 2), np.int64)
+    for side, view in enumerate((a, b)):
+        pairs[..., side] = sum(cell * step for cell, step in zip(cells, broadcast(view, (*batch, 0, 0)).strides))
+    left, right, is_constant = _matrix(a), _matrix(b), b.start.buffer.role is Role.CONSTANT
+    if columns == 1 and rows > 1:  # the transposed product has the same cells in the same order
+        left, right, pairs, rows, columns = transposed(right), transposed(left), pairs[..., ::-1], 1, rows
+    product = Product(math.prod(batch), a.program.constant(pairs), rows, depth, columns)
+    return Multiplication(left, right, sink, product, is_constant, take_finish)
+
+
+def _plan_matmul(key: Key, a: Operand, b: Operand, bias: Operand | None, *, sums: _Sums) -> Operand:
+    program, computed, is_exact = a.program, sums.computed, sums.computed.kind == "i"
+    left = _as_matrices(a, computed, sums.transposes[0], (1, a.size))
+    right = _as_matrices(b, computed, sums.transposes[1], (b.size, 1))
+    y, depth, columns = program.tensor(sums.shape, computed), left.shape[-1], right.shape[-1]
+    by_column = addend = None
+    if bias is not None and bias.shape == (columns,) and columns > 1 and depth:
+        by_column = dense(bias)
+    elif bias is not None:
+        addend = dense(broadcast(cast(dense(bias), computed, "bias"), y.shape))
+    sink = new_sink(y, sums.dtype, *sums.factors, by_column, addend, None if is_exact else sums.fused)
+
+    def steps(take_finish: TakeFinish) -> None:
+        if depth == 0:
+            write_flat(fill(program.tensor(y.shape, computed)), sink)
+        elif y.size:
+            perform(key, _multiplication(left, right, sink, take_finish))
+
+    if not is_exact:
+        return sums.fused.finish(Stored(y, steps), sums.dtype)
+    wrapped = converted(Stored(y, steps), sums.dtype)
+    return sums.fused.kind.of(wrapped) if sums.fused.kind else wrapped
+
+
+def _gradient(
+    dy: Any, y: Any, *, a: Any, b: Any, bias: Any, transpose_a: Any, transpose_b: Any, scale: Any, **_: object
+) -> Arguments:
+    left = a[None] if a.ndim == 1 else a.swapaxes(-1, -2) if transpose_a else a
+    right = b[:, None] if b.ndim == 1 else b.swapaxes(-1, -2) if transpose_b else b
+    whole = dy.reshape(*dy.shape[: max(a.ndim, b.ndim, 2) - 2], left.shape[-2], right.shape[-1])
+    da = summed_to(matmul(whole, right, transpose_b=True, scale=scale), left.shape)
+    db = summed_to(matmul(left, whole, transpose_a=True, scale=scale), right.shape)
+    gradients = {
+        "a": da[0] if a.ndim == 1 else da.swapaxes(-1, -2) if transpose_a else da,
+        "b": db[:, 0] if b.ndim == 1 else db.swapaxes(-1, -2) if transpose_b else db,
+    }
+    return gradients if bias is None else {**gradients, "bias": summed_to(dy, bias.shape)}
+
+
+def _columns(arguments: Arguments, b: np.ndarray) -> np.ndarray | None:
+    return np.indices(b.shape, sparse=True)[0 if arguments["transpose_b"] else 1] if b.ndim == 2 else None
+
+
+def _sample(a: Arrays) -> dict[str, object]:
+    batch, depth, columns, spatial = a.problem[:4]
+    return {"a": a.any(batch, math.prod(spatial), depth), "b": a.any(depth, columns), "bias": a.any(columns)}
+
+
+@declare(
+    "a b bias",
+    _read_matmul,
+    _plan_matmul,
+    sample=Sample(_sample),
+    gradient=_gradient,
+    takes_deferred=True,
+    weights=Weights("b", "a", _columns),
+)
+def matmul(
+    a: Any,
+    b: Any,
+    bias: Any = None,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    scale: float = 1,
+    out_scale: float = 0,
+    activation: Any = None,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """activation(scale·(a @ b) + bias + out_scale·out), with NumPy's broadcasting and dtypes.
+
+    `transpose_a` and `transpose_b` swap the last two axes, without a copy. `bias` broadcasts to the result.
+    """
+    options = {"transpose_a": transpose_a, "transpose_b": transpose_b, "activation": activation}
+    options.update(scale=scale, out_scale=out_scale)
+    return call(matmul, (a, b, bias), options, out)

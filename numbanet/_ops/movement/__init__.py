@@ -1,0 +1,1 @@
+"""Operations that move cells without computing on them."""

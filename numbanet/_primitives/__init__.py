@@ -1,0 +1,1 @@
+"""Loops that several families of operations share. They know tensors and programs, and no operation."""

@@ -1,0 +1,1 @@
+"""Extends the axes of an array, and folds such padding back."""

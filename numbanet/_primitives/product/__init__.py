@@ -1,0 +1,1 @@
+"""The register tile, and the copies, stores and blocks around it, for matrix products and convolutions."""

@@ -1,0 +1,107 @@
+"""A vector times a matrix. It reads each weight once, so it streams the matrix as it lies and packs nothing."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._core.windows import ceil_div, round_up
+from ..._runtime.jit import In, Out, Written, kernel
+from ..._runtime.threads import CORES
+from ..._simd import (
+    Pointer,
+    Variable,
+    fma,
+    lanes,
+    load,
+    loop,
+    minimum,
+    opaque,
+    spans,
+    splat,
+    store,
+    sum_lanes,
+    traced,
+)
+from .blocks import Product
+from .copies import Matrix, corner, write_matrix, zero_matrix
+from .costs import balanced
+from .sinks import Sink, plain_sink, sink_at
+from .tasks import block_at, parts, split_task
+
+_DOTS, _STREAMS = 8, 4  # columns, and rows, that are read side by side
+_MOST_PIECES, _PIECE_CELLS, _PIECE_ROWS = 16, 1 << 17, 64
+
+
+@traced
+def _add_rows(vector: Pointer, matrix: Matrix, depth: int, columns: int, sums: Pointer) -> None:
+    """The streams lie far apart, so that each runs on from row to row and the CPU keeps track of it."""
+    zero_matrix(1, columns, sums, 0)
+    gap, width = depth // _STREAMS, 2 * lanes(sums)
+    for streams, starts in (_STREAMS, loop(gap)), (1, loop(_STREAMS * gap, depth)):
+        for first in starts:
+            rows = [first + stream * gap for stream in range(streams)]
+            terms = [(opaque(matrix.data + row * matrix.row_step), vector[row]) for row in rows]
+            for column, live in spans(columns, width):
+                total = load(sums + column, width=width)
+                for cells, factor in terms:
+                    total = fma(load(cells + column, live, 0, width), factor, total)
+                store(sums + column, total)
+
+
+@traced
+def _dot_columns(vector: Pointer, matrix: Matrix, depth: int, columns: int, sums: Pointer) -> None:
+    for first in loop(0, columns, _DOTS):
+        starts = [matrix.data + minimum(first + index, columns - 1) * matrix.column_step for index in range(_DOTS)]
+        totals = [Variable(splat(0, sums)) for _ in starts]
+        for k, live in spans(depth, lanes(sums)):
+            x = load(vector + k, live)
+            for start, total in zip(starts, totals):
+                total.value = fma(load(start + k, live), x, total.value)
+        for index, total in enumerate(totals):
+            sums[first + index] = sum_lanes(total.value)
+
+
+@kernel
+def multiply_vector(
+    task: int, a: In, b: Matrix, sink: Written[Sink], product: Product, piece: int, block: int, sums: Out
+) -> None:
+    """A task takes `piece` rows of `block` columns. Each piece has a row of its own in the result."""
+    pieces = parts(product.depth, piece)
+    item, number, index = split_task(task, pieces, parts(product.columns, block))
+    (top, depth), (first, columns) = block_at(number, piece, product.depth), block_at(index, block, product.columns)
+    vector = a + product.pairs[2 * item] + top
+    matrix = corner(b, product.pairs[2 * item + 1], top, first)
+    if b.row_step == 1:
+        _dot_columns(vector, matrix, depth, columns, sums)
+    else:
+        _add_rows(vector, matrix, depth, columns, sums)
+    target = sink_at(sink, (item * pieces + number) * product.columns + first, first)
+    write_matrix(Matrix(sums, 0, 1), 1, columns, target, (0, 1))
+
+
+def _emit_pieces(a: Any, b: Matrix, sink: Sink, product: Product, piece: int) -> None:
+    program, results = a.program, product.batch * ceil_div(product.depth, piece)
+    # Rows stream best whole, so they are cut no more than the cores need.
+    longest = 64 if b.row_step == 1 else min(max(product.columns * results // CORES, 128), 4096)
+    block = balanced(product.columns, longest, 2 * _DOTS)
+    sums = program.scratch(round_up(block, 2 * lanes(a.dtype)), a.dtype)
+    tasks, cycles = results * ceil_div(product.columns, block), product.batch * product.depth * product.columns / 4
+    program.step(multiply_vector, tasks, a, b, sink, product, piece, block, sums, cycles=cycles)
+
+
+def emit_vector(a: Any, b: Matrix, sink: Sink, product: Product) -> None:
+    """Threads share out the rows of a large matrix, in pieces that follow from its shape alone."""
+    program, (batch, _, _, depth, columns) = a.program, product
+    most = min(_MOST_PIECES // batch, depth * columns // _PIECE_CELLS, depth // _PIECE_ROWS)
+    if b.row_step == 1 or most < 2:
+        _emit_pieces(a, b, sink, product, depth)
+        return
+    piece = ceil_div(depth, 1 << most.bit_length() - 1)
+    pieces = ceil_div(depth, piece)
+    partial = program.tensor((batch, pieces, columns), a.dtype)
+    _emit_pieces(a, b, plain_sink(partial), product, piece)
+    pairs, ones = (
+        program.constant([(0, item * pieces * columns) for item in range(batch)], np.int64),
+        program.constant(np.ones(pieces), a.dtype),
+    )
+    _emit_pieces(ones, Matrix(partial, columns, 1), sink, Product(batch, pairs, 1, pieces, columns), pieces)

@@ -1,5 +1,0 @@
-"""Linear maps that treat each spatial axis on its own: every resize, and the gradients of resizes and of averages."""
-
-from .mixing import mix_axes
-from .planning import apply_taps
-from .taps import Taps, taps_from_entries

@@ -1,1 +1,0 @@
-"""Tensor operations: elementwise arithmetic, reductions, data movement, FFTs and hashing."""
