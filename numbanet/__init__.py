@@ -6,6 +6,7 @@ from . import _njit, _ops
 from ._core.dispatch import kernels
 from ._core.enums import (
     ActivationType,
+    AttentionAlg,
     BwdDataConvAlg,
     BwdFilterConvAlg,
     CoordinateTransformMode,
@@ -30,6 +31,7 @@ from ._core.enums import (
     SoftmaxMode,
 )
 from ._core.errors import UnsupportedError
+from ._ops.attention import *  # noqa: F403
 from ._ops.conv.functions import conv, conv_backward_bias, conv_backward_data, conv_backward_filter, conv_transpose
 from ._ops.elementwise.activation import (
     activation,
@@ -71,11 +73,11 @@ for _name in set(__all__) - {"layers"}:
 
 
 if _typing.TYPE_CHECKING:
-    from . import layers, onnx
+    from . import layers, ndimage, onnx
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("layers", "onnx"):  # they are built on these functions, and the onnx package is optional
+        if name in ("layers", "ndimage", "onnx"):  # they are built on these functions, and the onnx package is optional
             from importlib import import_module
 
             return import_module(f".{name}", __name__)

@@ -44,6 +44,13 @@ class BwdFilterConvAlg(Enum):
     IMPLICIT_GEMM = 7
 
 
+class AttentionAlg(Enum):
+    """Algorithms of `attention`: with all of a head's scores in memory, or a tile of them at a time."""
+
+    MATERIALIZED = 0
+    TILED = 1
+
+
 class PoolingMode(Enum):
     """Modes of `pool`, in cuDNN's words."""
 

@@ -1,0 +1,3 @@
+"""Attention and its gradients."""
+
+__all__: list[str] = []
