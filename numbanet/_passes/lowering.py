@@ -7,10 +7,13 @@ from typing import Any
 from .._core.executable import Executable
 from .._core.graph import Node, Value, nodes_behind
 from .._core.program import Program
+from .._core.recent import Recent, remember
 from .._core.sizes import Shape, Size, value_of
 from .._core.structures import as_tuple, map_leaves
 from .._core.tensors import Operand, dense
 from .._primitives.map.views import View
+
+_KEPT_PROGRAMS = 16
 
 
 def _within_chains(nodes: Sequence[Node], outputs: Sequence[object]) -> set[Value]:
@@ -44,3 +47,23 @@ def lowered(inputs: Sequence[Value], outputs: Sequence[object], shapes: Sequence
             operands[value] = y if value in waiting or isinstance(y, View) else dense(y)
     results = tuple(map(operand, outputs))
     return Executable(program, results if len(results) > 1 else results[0])
+
+
+class Programs:
+    """The programs of one graph, for the shapes that its inputs had last."""
+
+    def __init__(self, inputs: Sequence[Value], outputs: Sequence[object]) -> None:
+        self._inputs, self._outputs = inputs, outputs
+        self._recent: Recent[None] = {}
+
+    def for_shapes(self, shapes: tuple[Shape, ...]) -> Executable:
+        """It returns one array for one output, and otherwise a tuple."""
+        if found := self._recent.get(shapes):
+            return found[0]
+        executable = lowered(self._inputs, self._outputs, shapes)
+        remember(self._recent, shapes, executable, None, _KEPT_PROGRAMS)
+        return executable
+
+    @property
+    def newest(self) -> Executable | None:
+        return next((executable for executable, _ in reversed(self._recent.copy().values())), None)

@@ -10,17 +10,14 @@ from .._core.arrays import as_array
 from .._core.executable import Executable
 from .._core.graph import Value, nodes_behind, own_copy
 from .._core.operation import OPERATIONS, is_declared
-from .._core.recent import Recent, remember
 from .._core.sizes import Shape, is_open
 from .._core.structures import leaves, leaves_like, map_leaves
 from .._graph.description import describe, run_frozen
-from .._passes.lowering import lowered
+from .._passes.lowering import Programs
 from .._runtime.jit import Kernel
 from .inputs import Input, check_cast
 from .profiles import Profile, profile
 from .tracing import trace
-
-_KEPT_PROGRAMS = 16  # of a plan with open sizes
 
 
 def _snapshot(value: Any) -> Any:
@@ -65,9 +62,9 @@ class Plan:
         self._recipe: tuple[Any, ...] = (operation, args, options)
         if not is_public:
             self._recipe = run_frozen, (describe(inputs, outputs, structure), *self._groups), {}
-        self._recent: Recent[None] = {}
+        self._programs = Programs(inputs, outputs)
         is_fixed = not any(is_open(*x.shape) for x in inputs)
-        self._executable = lowered(inputs, outputs, [x.shape for x in inputs]) if is_fixed else None
+        self._executable = self._programs.for_shapes(tuple(x.shape for x in inputs)) if is_fixed else None
         # The usual call has this many arguments; no number has, if it needs more than the program's own checks.
         is_plain = is_fixed and structure == 0 and all(isinstance(group, Input) for group in self._groups)
         self._plain_count = len(inputs) if is_plain else -1
@@ -117,11 +114,7 @@ class Plan:
         if self._executable:
             return self._executable
         shapes = tuple(self._checked_shape(i, as_array(f"input {i}", x).shape) for i, x in enumerate(arrays))
-        if found := self._recent.get(shapes):
-            return found[0]
-        executable = lowered(self._trace.inputs, self._trace.outputs, shapes)
-        remember(self._recent, shapes, executable, None, _KEPT_PROGRAMS)
-        return executable
+        return self._programs.for_shapes(shapes)
 
     def _join(self, arrays: Sequence[Any], out: Any) -> Any:
         """Called in a function that is being planned, a plan becomes part of it."""
@@ -139,9 +132,9 @@ class Plan:
 
     @property
     def _latest(self) -> Executable:
-        if not (self._executable or self._recent):
+        if (newest := self._programs.newest) is None:
             raise ValueError("a plan with open sizes has no steps until it is called")
-        return self._executable or next(reversed(self._recent.copy().values()))[0]
+        return newest
 
     @property
     def algorithm(self) -> Enum | None:
