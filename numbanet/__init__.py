@@ -1,4 +1,4 @@
-"""Convolution, pooling, softmax, activations and tensor operations for the CPU, on NumPy arrays."""
+"""Convolution, attention, normalisation, pooling, activations and tensor operations for the CPU, on NumPy arrays."""
 
 import typing as _typing
 
@@ -50,10 +50,23 @@ from ._ops.fft.functions import fft, ifft, irfft, rfft
 from ._ops.hashing.lsh import lsh_projection
 from ._ops.matmul import matmul
 from ._ops.movement.concatenation import concat
+from ._ops.movement.gathering import take, take_backward
 from ._ops.movement.padding import pad, pad_backward
 from ._ops.movement.scattering import scatter
 from ._ops.movement.views import permute
-from ._ops.normalization import batch_norm, batch_norm_backward, batch_norm_training, lrn, lrn_backward
+from ._ops.normalization import (
+    batch_norm,
+    batch_norm_backward,
+    batch_norm_training,
+    group_norm,
+    group_norm_backward,
+    layer_norm,
+    layer_norm_backward,
+    lrn,
+    lrn_backward,
+    rms_norm,
+    rms_norm_backward,
+)
 from ._ops.pooling import avg_pool, global_pool, max_pool, pool, pool_backward
 from ._ops.reduction import reduce, reduce_backward
 from ._ops.resize import resize, resize_backward

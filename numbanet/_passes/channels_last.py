@@ -142,6 +142,8 @@ def _moved_options(node: Node, option: str, ndim: int) -> dict[str, Any] | None:
     if "indices" in arguments and (np.ndim(arguments["indices"]) != 1 or not isinstance(arguments["x"], Symbol)):
         return None
     axes = [order.index(axis % ndim) for axis in np.ravel(arguments["axis"]).tolist()]
+    if "scale" in arguments and any(np.argsort(axes) != np.argsort(np.ravel(arguments["axis"]) % ndim)):
+        return None  # a normalisation's scale has its axes in the order of the array's
     kept = [axis for position, axis in enumerate(order) if position not in axes]
     if node.results[0].ndim < ndim and kept != sorted(kept):
         return None

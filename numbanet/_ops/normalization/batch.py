@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.calls import call
-from ..._core.casts import as_float, cast, float_dtypes, require_castable
+from ..._core.casts import as_float, cast, float_dtypes
 from ..._core.dispatch import Key, offer, perform
 from ..._core.enums import DataFormat
 from ..._core.layouts import Layout, read_layout
@@ -13,12 +13,11 @@ from ..._core.operation import Arguments, Axes, Reading, Weights, declare
 from ..._core.options import read_number
 from ..._core.program import one_step
 from ..._core.samples import Sample
-from ..._core.sizes import differ
 from ..._core.tensors import Form, Tensor
 from ..._simd import Vector, convert, fma, sqrt, where
+from .checks import read_eps, require_like_x, require_shape
 from .passes import SEPARATE_PASSES, Normalisation, Passes, applied, tabulated
 from .sweeps import Sweep, channel_sums, map_channels, plan_sweep
-from .upstream import require_like_x
 
 offer("batch_norm", one_step(map_channels), data_formats=DataFormat)
 for _name in ("batch_norm_training", "batch_norm_backward"):
@@ -61,19 +60,11 @@ def _backward_numbers(channel: Any, inputs: Any, outputs: Any, sweep: Sweep) -> 
 def _read(
     x: Form, dy: Form | None, per_channel: dict[str, Form], has_statistics: bool, *, eps: Any, data_format: Any
 ) -> Reading:
-    layout, number = read_layout("x", x.shape, data_format, least_rank=0), read_number("eps", eps)
-    if not number >= 0:
-        raise ValueError(f"eps must be at least 0, not {eps!r}")
+    layout, number = read_layout("x", x.shape, data_format, least_rank=0), read_eps(eps)
     computed, dtype = float_dtypes("x", x.dtype)
     if dy is not None:
         require_like_x(dy, x)
-    for name, array in per_channel.items():
-        if differ(array.shape, (layout.channels,)):
-            raise ValueError(
-                f"{name} has shape {array.shape}, but x has shape {x.shape}, "
-                f"which under {layout.format.name} needs ({layout.channels},)"
-            )
-        require_castable(name, array.dtype, computed)
+    require_shape(per_channel, (layout.channels,), x, f"under {layout.format.name}")
     y, statistic = Form(x.shape, dtype), Form((layout.channels,), computed)  # which would overflow half precision
     return Reading((y, statistic, statistic) if has_statistics else y, None, layout.format, layout=layout, eps=number)
 

@@ -18,7 +18,7 @@ from ..._primitives.map.promotion import summable
 from ..._simd import Vector, fma, splat, sqrt
 from ..._simd.elementary import exp, log
 from .channel_windows import ACROSS_PLANES, ALONG_LINES, Operands, Window, window_sums
-from .upstream import require_like_x
+from .checks import require_like_x
 
 _MOST_QUARTERS = 16  # each count is a compiled variant
 

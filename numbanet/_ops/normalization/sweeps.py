@@ -4,6 +4,7 @@ An array is swept in runs. A long run of pixels has one channel, whose numbers a
 with a short period, and the tables repeat their numbers so that they line up with the lanes.
 """
 
+import inspect
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -94,8 +95,8 @@ def spread(tables: Pointer, sweep: Sweep, channel: Any, numbers: tuple[Any, ...]
             tables[table * sweep.period + slot] = number
 
 
-def _map_span(start: Any, end: Any, arrays: Any, y: Pointer, tables: Pointer, sweep: Sweep, formula: Any) -> None:
-    count = formula.__code__.co_argcount - len(arrays)
+def map_span(start: Any, end: Any, arrays: Any, y: Pointer, tables: Pointer, sweep: Sweep, formula: Any) -> None:
+    count = len(inspect.signature(formula).parameters) - len(arrays)
     columns = [tables + table * sweep.period for table in range(count)]
     for row in loop(start // sweep.run, (end - 1) // sweep.run + 1):
         first = maximum(start, row * sweep.run)
@@ -112,7 +113,7 @@ def _map_span(start: Any, end: Any, arrays: Any, y: Pointer, tables: Pointer, sw
 @traced
 def _map_chunk(task: Any, arrays: tuple[Pointer, ...], y: Pointer, tables: Pointer, sweep: Sweep, formula: Any) -> None:
     start, y = task * CHUNK, result_of(y, sweep.skips_cache)
-    _map_span(start, minimum(start + CHUNK, sweep.size), arrays, y, tables, sweep, formula)
+    map_span(start, minimum(start + CHUNK, sweep.size), arrays, y, tables, sweep, formula)
 
 
 @kernel
@@ -179,13 +180,13 @@ def _sum_periods(task: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer
 
 
 @traced
-def _sum_part(task: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer, sweep: Sweep, per_task: Any) -> None:
+def sum_part(task: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer, sweep: Sweep, per_task: Any) -> None:
     (_sum_periods if sweep.order.is_periodic else _sum_runs)(task, x, dy, centres, sums, sweep, per_task)
 
 
 @kernel
 def sum_channels(task: int, x: In, dy: Any, centres: In, sums: Out, sweep: Sweep, per_task: int) -> None:
-    _sum_part(task, x, dy, centres, sums, sweep, per_task)
+    sum_part(task, x, dy, centres, sums, sweep, per_task)
 
 
 class PartialSums(NamedTuple):
@@ -207,24 +208,25 @@ def channel_sums(partial: PartialSums, sweep: Sweep, channel: Any) -> tuple[Any,
     return convert(partial.centres[channel * sweep.pixels], float), totals[0].value, totals[1].value
 
 
-def _rows_per_task(sweep: Sweep) -> int:
-    return max(2 * CHUNK // sweep.period, _LEAST_ROWS)
+class Summing(NamedTuple):
+    """The tasks of `sum_part`, the rows or pieces that each takes, and the parts of the sums that they leave."""
+
+    tasks: int
+    per_task: int
+    parts: int
 
 
-def _new_sums(centres: Tensor, sweep: Sweep) -> PartialSums:
+def plan_summing(sweep: Sweep) -> Summing:
     if sweep.order.is_periodic:
-        parts = ceil_div(sweep.size, _rows_per_task(sweep) * sweep.period)
-    else:
-        parts = sweep.size // (sweep.run * sweep.channels) * sweep.pieces
-    return PartialSums(centres.program.tensor((parts, 2, sweep.period), np.float64), parts, centres)
+        rows = max(2 * CHUNK // sweep.period, _LEAST_ROWS)
+        parts = ceil_div(sweep.size, rows * sweep.period)
+        return Summing(parts, rows, parts)
+    parts, per_task = sweep.size // (sweep.run * sweep.channels) * sweep.pieces, ceil_div(CHUNK, sweep.run)
+    return Summing(ceil_div(parts * sweep.channels, per_task), per_task, parts)
 
 
 def plan_sums(kernel: Kernel, x: Tensor, dy: Tensor | None, centres: Tensor, sweep: Sweep) -> PartialSums:
-    partial = _new_sums(centres, sweep)
-    if sweep.order.is_periodic:
-        per_task, tasks = _rows_per_task(sweep), partial.parts
-    else:
-        per_task = ceil_div(CHUNK, sweep.run)
-        tasks = ceil_div(partial.parts * sweep.channels, per_task)
-    x.program.step(kernel, tasks, x, dy, centres, partial.sums, sweep, per_task, cycles=sweep.size / _SUMMED_PER_CYCLE)
-    return partial
+    tasks, per_task, parts = plan_summing(sweep)
+    sums = x.program.tensor((parts, 2, sweep.period), np.float64)
+    x.program.step(kernel, tasks, x, dy, centres, sums, sweep, per_task, cycles=sweep.size / _SUMMED_PER_CYCLE)
+    return PartialSums(sums, parts, centres)

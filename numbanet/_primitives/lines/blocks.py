@@ -17,6 +17,7 @@ from ..._simd import (
     Pointer,
     Variable,
     Vector,
+    any_lane,
     cases,
     convert,
     either,
@@ -38,9 +39,10 @@ from ..._simd import (
 from ..._simd.runs import REGISTERS_AT_ONCE, Place, stream
 
 MOST_LINES = 1024  # in a block; its statistics live on the stack
-_RUN = 64  # terms that one accumulator takes before it is added to a float64 total
+RUN = 64  # terms that one accumulator takes before it is added to a float64 total
+SAME_NUMBERS = REGISTERS_AT_ONCE * lanes(np.float32)  # as many as the widest vector has
 _HALF_WIDTHS = 3  # 1, 2 and 4 registers
-_L1_LINE_BYTES = 5120  # two such lines of each array fit the nearest cache
+L1_LINE_BYTES = 5120  # two such lines of each array fit the nearest cache
 _STEADY_LINE_BYTES = 1024  # the CPU follows shorter lines by itself, unless they come from memory
 NEAR_BYTES = 2048  # a prefetch from memory that is nearer than this comes late
 
@@ -64,6 +66,7 @@ class Element(NamedTuple):
     place: Place
     of: Callable[[Pointer], Any]
     ahead: Any = None  # if given, each access prefetches this much further on
+    position: Any = None  # in its line, of the first lane
 
     def prefetch(self, array: Pointer, ahead: Any) -> None:
         if ahead is not None:
@@ -122,6 +125,14 @@ class Block:
         """The sum of each line's terms. A `slow` term leaves time to prefetch the next block."""
         raise NotImplementedError
 
+    def sums(self, *terms: Term) -> list[Any]:
+        """Several sums in one pass."""
+        raise NotImplementedError
+
+    def along(self, at: Element, array: Pointer, step: Any) -> Any:
+        """Of an array with a number for each position in a line; or, if `step` is 0, of `SAME_NUMBERS` equal ones."""
+        raise NotImplementedError
+
     def map_with_sum(self, result: Pointer, summand: Term, term: Callable[..., Vector]) -> None:
         """`map`, for a term that also takes its line's sum, as `total`."""
         total = self.sum(summand)
@@ -148,6 +159,13 @@ class Block:
         for at in self._statistic_places():
             at.store(result, function(*[at.load(statistic) for statistic in statistics]))
         return result
+
+    def any(self, test: Callable[..., Any], *statistics: Pointer) -> Any:
+        """Whether some line's statistics pass a test."""
+        found = Variable(False)
+        for at in self._statistic_places():
+            found.value |= any_lane(test(*[at.load(statistic) for statistic in statistics]))
+        return found.value
 
 
 class Rows(Block):
@@ -192,7 +210,7 @@ class Rows(Block):
 
     def _sum_line(self, line: Any, term: Term) -> Any:
         """The last run stands apart, so that a short line needs no more than that, with bounds worked out once."""
-        run = _RUN * REGISTERS_AT_ONCE * lanes(self.dtype)
+        run = RUN * REGISTERS_AT_ONCE * lanes(self.dtype)
         whole = (self.length - 1) // run * run
         result = Variable(self._fold(line, whole, self.length - whole, term, operator.add, 0.0))
         with when(whole > 0):
@@ -247,7 +265,7 @@ class Rows(Block):
 
         for line in loop(self.count):
             total = self._sum_line(line, summand)
-            for fetches in either(self._line_bytes <= _L1_LINE_BYTES):
+            for fetches in either(self._line_bytes <= L1_LINE_BYTES):
                 self._map_line(line, result, functools.partial(fetching_term if fetches else term, total=total))
 
     def maximum(self, term: Term) -> Pointer:
@@ -262,47 +280,6 @@ class Rows(Block):
         for line in loop(self.count):
             result[line] = self._sum_line(line, term)
         return result
-
-
-class Columns(Block):
-    """Lines along an inner axis: a vector holds one element each of neighbouring lines."""
-
-    def __init__(self, number: Any, lines: Lines, like: Pointer) -> None:
-        super().__init__(number, lines, like)
-        strips = (lines.inner + lines.per_block - 1) // lines.per_block
-        outer, column = number // strips, number % strips * lines.per_block
-        self.first_line, self.count = outer * lines.inner + column, minimum(lines.inner - column, lines.per_block)
-        self.start, self.line_stride, self.element_stride = outer * lines.length * lines.inner + column, 1, lines.inner
-
-    def _across(self, first: Any, stop: Any) -> Iterator[tuple[Element, Place]]:
-        """Yields elements, and their lines' place in a statistic."""
-        for position in loop(first, stop):
-            start = self.index(0, position)
-            for at in stream(self.count, self.dtype):
-                lines = at._replace(live=None)
-                yield Element(at._replace(start=start + at.start), lines.load, self.lines.ahead), lines
-
-    def _fold(self, first: Any, stop: Any, term: Term, combine: Any, identity: float) -> Pointer:
-        result = self.derive(lambda: identity)
-        for at, lines in self._across(first, stop):
-            lines.store(result, combine(lines.load(result), term(at)))
-        return result
-
-    def map(self, result: Pointer, term: Term) -> None:
-        for at, _ in self._across(0, self.length):
-            at.store(result, term(at))
-
-    def maximum(self, term: Term) -> Pointer:
-        # Without the addition, LLVM sees that the store may change nothing and masks it, which is slow on AMD.
-        return self._fold(0, self.length, term, lambda peak, x: maximum(peak + 0.0, x), -math.inf)
-
-    def sum(self, term: Term, slow: bool = False) -> Pointer:
-        total = self.derive(lambda: 0.0, dtype=np.float64)
-        for first in loop(0, self.length, _RUN):
-            run = self._fold(first, minimum(first + _RUN, self.length), term, operator.add, 0.0)
-            for at in self._statistic_places():
-                at.store(total, at.load(total) + convert(at.load(run), total))
-        return self.derive(lambda value: value, total)
 
 
 def task_blocks(block_type: type[Block], task: Any, lines: Lines, like: Pointer) -> Iterator[Block]:

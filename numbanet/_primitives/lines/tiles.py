@@ -21,7 +21,8 @@ from ..._simd import (
     where,
 )
 from ..._simd.runs import Place, cover
-from .blocks import MOST_LINES, Block, Columns, Element, Lines, Term
+from .blocks import MOST_LINES, Block, Element, Lines, Term
+from .columns import Columns
 
 TILE_BYTES = 16384  # on the stack
 
@@ -57,7 +58,10 @@ class Tile(Columns):
     def _across(self, first: Any, stop: Any) -> Iterator[tuple[Element, Place]]:
         for position in loop(first, stop):
             for lines in self._statistic_places():
-                yield Element(lines._replace(start=self.index(lines.start, position)), lines.load), lines
+                yield (
+                    Element(lines._replace(start=self.index(lines.start, position)), lines.load, None, position),
+                    lines,
+                )
 
 
 class RowTile(Tile):
