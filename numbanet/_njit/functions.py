@@ -2,7 +2,7 @@
 
 import inspect
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from numba.core.typing.templates import AbstractTemplate, infer_global, signatur
 from numba.extending import lower_builtin
 
 from .._core import enums
-from .._core.operation import OPERATIONS, Operation
+from .._core.operation import OPERATIONS, Function
 from .._simd import address_of
 from .._simd.values import INT64, builder, emitting_into, llvm_type
 from . import layout
+from .callables import PLANNABLES, Plannable
 from .frames import Operand, check_out, emit_call, is_missing, on_stack, sizes_of, word
 from .members import MemberLiteral
 from .results import result_types
@@ -33,12 +34,14 @@ def _array_form(name: str, kind: types.Type) -> Form:
     return ["array", kind.dtype.name, kind.ndim]
 
 
-def _argument_form(operation: Operation, name: str, kind: types.Type) -> Form:
-    if f"*{name}" in operation.arrays:
+def _argument_form(plannable: Plannable, name: str, kind: types.Type) -> Form:
+    if name == plannable.out and isinstance(kind, types.Array):
+        return ["dtype", _array_form(name, kind)[1]]
+    if f"*{name}" in plannable.arrays:
         if not isinstance(kind, types.BaseTuple):
             raise TypingError(f"in njit code, {name} must be a tuple of arrays, not {kind}")
         return ["tuple", *[_array_form(f"each of {name}", item) for item in kind]]
-    return _array_form(name, kind) if name in operation.arrays and not is_missing(kind) else _form(name, kind)
+    return _array_form(name, kind) if name in plannable.arrays and not is_missing(kind) else _form(name, kind)
 
 
 def _form(name: str, kind: types.Type) -> Form:
@@ -55,7 +58,9 @@ def _form(name: str, kind: types.Type) -> Form:
     if isinstance(kind, types.Integer):
         return ["int" if kind.signed else "uint"]
     if isinstance(kind, types.Float | types.Boolean):
-        return ["float" if isinstance(kind, types.Float) else "bool"]
+        return ["bool" if isinstance(kind, types.Boolean) else "float32" if kind == types.float32 else "float"]
+    if isinstance(kind, types.DTypeSpec):
+        return ["dtype", kind.dtype.name]
     raise TypingError(
         f"in njit code, {name} must be a number, None, an enum member, a constant string or a tuple, not {kind}"
     )
@@ -69,7 +74,7 @@ def _key_words(context: Any, form: Form, operand: Operand) -> Iterator[Any]:
     elif form[0] == "tuple":
         for item, *parts in zip(form[1:], operand.kind, cgutils.unpack_tuple(emit, operand.llvm)):
             yield from _key_words(context, item, Operand(*parts))
-    elif form[0] == "float":
+    elif form[0] in ("float", "float32"):
         yield word(emit.bitcast(context.cast(emit, operand.llvm, operand.kind, types.float64), llvm_type(INT64)))
     elif form[0] == "enum":
         yield word(operand.llvm)
@@ -77,9 +82,14 @@ def _key_words(context: Any, form: Form, operand: Operand) -> Iterator[Any]:
         yield word(context.cast(emit, operand.llvm, operand.kind, types.int64))
 
 
-def _site(operation: Operation, kinds: Mapping[str, types.Type]) -> Site:
-    forms = {name: _argument_form(operation, name, kind) for name, kind in kinds.items() if name != "out"}
-    return Site(operation.name, forms, result_types(operation, forms))
+def _site(plannable: Plannable, kinds: Mapping[str, types.Type]) -> Site:
+    passed = {name: kind for name, kind in kinds.items() if name != plannable.out or plannable.takes_dtype}
+    forms = {name: _argument_form(plannable, name, kind) for name, kind in passed.items()}
+    return Site(plannable.name, forms, result_types(plannable.function, forms))
+
+
+def _is_out(plannable: Plannable, kind: types.Type) -> bool:
+    return isinstance(kind, types.Array) if plannable.takes_dtype else not is_missing(kind)
 
 
 def _arrays(form: Form, operand: Operand) -> list[Operand]:
@@ -89,8 +99,8 @@ def _arrays(form: Form, operand: Operand) -> list[Operand]:
     return [operand] if form[0] == "array" else []
 
 
-def _define(operation: Operation) -> None:
-    function = operation.function
+def _define(plannable: Plannable) -> None:
+    function, PLANNABLES[plannable.name] = plannable.function, plannable
 
     class Template(AbstractTemplate):
         prefer_literal = True
@@ -101,8 +111,8 @@ def _define(operation: Operation) -> None:
                 kinds = public.bind(*args, **kws).arguments
             except TypeError as error:
                 raise TypingError(f"{function.__name__}: {error}") from None
-            results = [types.Array(from_dtype(np.dtype(y[0])), y[1], "C") for y in _site(operation, kinds).results]
-            if not is_missing(out := kinds.get("out", types.none)):
+            results = [types.Array(from_dtype(np.dtype(y[0])), y[1], "C") for y in _site(plannable, kinds).results]
+            if _is_out(plannable, out := kinds.get(plannable.out, types.none)):
                 check_out(out, results[0])
                 results[0] = out
             plain = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -114,21 +124,35 @@ def _define(operation: Operation) -> None:
     def lower(context: Any, emit: Any, sig: Any, values: Any) -> Any:
         named = zip(inspect.signature(function).parameters, map(Operand, sig.args, values))
         operands = {name: operand for name, operand in named if not isinstance(operand.kind, types.Omitted)}
-        site, out = _site(operation, {name: operand.kind for name, operand in operands.items()}), operands.get("out")
+        site = _site(plannable, {name: operand.kind for name, operand in operands.items()})
+        out = operands.get(plannable.out)
         with emitting_into(emit):
             parts = [_key_words(context, form, operands[name]) for name, form in site.arguments.items()]
             key = [site.digest, *itertools.chain(*parts)]
             text = context.insert_const_string(emit.module, site.text.decode())
             target = {layout.SITE: word(text), layout.KEY: address_of(on_stack(key)), layout.KEY_WORDS: len(key)}
             inputs = [array for name, form in site.arguments.items() for array in _arrays(form, operands[name])]
-            return emit_call(
-                context, target, inputs, out if out and not is_missing(out.kind) else None, sig.return_type
-            )
+            given = out if out and _is_out(plannable, out.kind) else None
+            return emit_call(context, target, inputs, given, sig.return_type)
 
     infer_global(function)(Template)
     lower_builtin(function, types.VarArg(types.Any))(lower)
 
 
+def callable_in_njit(arrays: str, *, out: str) -> Callable[[Function], Function]:
+    """Offer a function of a public module that is no operation, but can be planned with open sizes.
+
+    `arrays` names the parameters that take them. Given an array as `out`, the function gets its dtype there instead.
+    """
+
+    def decorate(function: Function) -> Function:
+        name = f"{function.__module__.split('.')[1]}.{function.__name__}"
+        _define(Plannable(name, function, tuple(arrays.split()), out, takes_dtype=True))
+        return function
+
+    return decorate
+
+
 for _operation in OPERATIONS.values():
     if _operation.sample:
-        _define(_operation)
+        _define(Plannable(_operation.name, _operation.function, _operation.arrays))

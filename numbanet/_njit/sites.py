@@ -10,10 +10,10 @@ import numpy as np
 
 from .._core import enums
 from .._core.executable import Executable
-from .._core.operation import OPERATIONS
 from .._core.structures import as_tuple
 from .._graph.symbols import Symbol
 from .._passes.lowering import lowered
+from .callables import PLANNABLES
 
 Form = list[Any]
 
@@ -23,8 +23,8 @@ class Site(NamedTuple):
 
     The form of an argument is one of these lists; the last four take their values from the key, in order.
 
-        ["constant", value]   ["member", enum, number]   ["tuple", *forms]
-        ["array", dtype, ndim]   ["int"], ["uint"] or ["bool"]   ["float"]   ["enum", enum]
+        ["constant", value]   ["member", enum, number]   ["dtype", name]   ["tuple", *forms]
+        ["array", dtype, ndim]   ["int"], ["uint"] or ["bool"]   ["float"] or ["float32"]   ["enum", enum]
     """
 
     function: str
@@ -46,7 +46,7 @@ class Site(NamedTuple):
     def build(self, words: Sequence[int]) -> Executable:
         inputs, remaining = list[Symbol](), iter(words)
         arguments = {name: value_of(form, remaining, inputs) for name, form in self.arguments.items()}
-        outputs = as_tuple(OPERATIONS[self.function].function(**arguments))
+        outputs = as_tuple(PLANNABLES[self.function].function(**arguments))
         executable = lowered(inputs, outputs, [x.shape for x in inputs])
         results = [[dtype.name, len(shape)] for shape, dtype in executable.results]
         if results != self.results:
@@ -64,6 +64,8 @@ def value_of(form: Form, words: Iterator[int], inputs: list[Symbol]) -> Any:
             return value
         case ["member", enum, number]:
             return getattr(enums, enum)(number)
+        case ["dtype", name]:
+            return np.dtype(name)
         case ["tuple", *forms]:
             return tuple([value_of(item, words, inputs) for item in forms])
         case ["array", dtype, ndim]:
@@ -71,8 +73,9 @@ def value_of(form: Form, words: Iterator[int], inputs: list[Symbol]) -> Any:
             return inputs[-1]
         case ["enum", enum]:
             return getattr(enums, enum)(next(words))
-        case ["float"]:
-            return struct.unpack("d", struct.pack("q", next(words)))[0]
+        case ["float" | "float32" as kind]:
+            (number,) = struct.unpack("d", struct.pack("q", next(words)))
+            return number if kind == "float" else np.float32(number)
         case ["uint"]:
             return next(words) % (1 << 64)
         case ["bool"]:
