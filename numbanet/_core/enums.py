@@ -45,7 +45,7 @@ class BwdFilterConvAlg(Enum):
 
 
 class AttentionAlg(Enum):
-    """Algorithms of `attention`: with all of a head's scores in memory, or a tile of them at a time."""
+    """Algorithms of `attention`: with all of a query's scores in memory, or a tile of them at a time."""
 
     MATERIALIZED = 0
     TILED = 1

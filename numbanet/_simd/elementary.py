@@ -129,6 +129,12 @@ def exp_nonpositive(x: Any, rough: bool = False) -> Any:
     return _decay(maximum(x, _vanishing_point(x)), rough)
 
 
+def exp_or_zero(x: Any) -> Any:
+    """A rough e^x for x ≤ 0 or NaN, or 0 once its products could be subnormal, which are a hundred times slower."""
+    form = _format(x)
+    return where(x < -(form.bias - form.mantissa) * _LN2, 0, _decay(x, rough=True))
+
+
 @traced
 def expm1_nonpositive(x: Any) -> Any:
     """e^x - 1, for x ≤ 0 or NaN."""

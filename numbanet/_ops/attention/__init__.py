@@ -1,3 +1,5 @@
 """Attention and its gradients."""
 
-__all__: list[str] = []
+from .functions import attention, attention_backward
+
+__all__ = ["attention", "attention_backward"]

@@ -194,14 +194,17 @@ def _tile_shapes(rows: Any, right: Right) -> Iterator[tuple[int, int]]:
 
 
 @traced
-def multiply_into(left: Left, right: Right, product: Pointer, row_step: int) -> None:
-    """The product with one panel, stored as it is and in whole vectors."""
-    ahead = _Prefetcher(left, right)
+def multiply_into(left: Left, right: Right, product: Pointer, row_step: int, kept: Pointer | None = None) -> None:
+    """The product with one panel, stored in whole vectors. Each column's old cells are added, times its `kept`."""
+    ahead, size = _Prefetcher(left, right), lanes(product)
     for first, count in _row_tiles(left.row_count):
         for rows, vectors in _tile_shapes(count, right):
-            for row, sums in enumerate(_sum_tile(left, first, rows, right, vectors, ahead)):
-                for vector, total in enumerate(sums):
-                    store(product + (first + row) * row_step + vector * lanes(product), total)
+            tile, columns = _sum_tile(left, first, rows, right, vectors, ahead), range(0, vectors * size, size)
+            factors = {column: load(kept + column) for column in columns} if kept else {}
+            for row, sums in enumerate(tile):
+                cells = product + (first + row) * row_step
+                for column, total in zip(columns, sums):
+                    store(cells + column, fma(load(cells + column), factors[column], total) if kept else total)
 
 
 @traced
