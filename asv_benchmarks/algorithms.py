@@ -9,12 +9,14 @@ from tabulate import tabulate
 
 import numbanet as nn
 
+from .benchmarks.flops import flops
 from .benchmarks.problem import CONVOLUTIONS, Problem
-from .benchmarks.workloads import GROUPS, Call, Workload, suited
+from .benchmarks.workloads import FILTER_CONVOLUTIONS, GROUPS, Call, Workload, suited
 from .contest import Arena, Entry, all_cores, chosen, command_line, matches
 from .report import duration
 
-CONVOLUTION_GROUPS = ["dense", "depthwise", "large-kernels", "1d-3d"]
+CONVOLUTION_GROUPS = ["dense", "depthwise", "large-kernels", "1d-3d", "filters"]
+HOPELESS_SUM = 3e10  # flops: beyond this, on one channel, only the FFT algorithms are tried
 ALGORITHMS = dict(zip(CONVOLUTIONS, (nn.FwdConvAlg, nn.BwdDataConvAlg, nn.BwdFilterConvAlg)))
 
 
@@ -36,7 +38,8 @@ def auto_beside_named(arena: Arena, workloads: list[Workload], data_format: str,
     for workload in workloads:
         problem = workload.problem
         auto = _planned(problem, data_format)
-        names = ALGORITHMS[problem.operation].__members__
+        is_huge = workload.group == "filters" and flops(problem) > HOPELESS_SUM
+        names = [name for name in ALGORITHMS[problem.operation].__members__ if "FFT" in name or not is_huge]
         named = {name: _planned(problem.using(algorithm=name), data_format) for name in names}
         arena.hold([auto, *named.values()])
         failures += _print_failures([auto, *named.values()])
@@ -73,6 +76,14 @@ def named_beside_numpy(arena: Arena, problems: list[Problem], data_format: str) 
     return failures
 
 
+def _convolutions(groups: list[str], direction: str) -> list[Workload]:
+    """Filters have no gradients."""
+    found = [each for each in chosen(groups) if each.group != "filters"]
+    if "filters" in groups and direction == "conv":
+        found += [Workload("filters", Problem(line)) for line in FILTER_CONVOLUTIONS]
+    return [Workload(each.group, each.problem.under(direction)) for each in found]
+
+
 def main() -> int:
     parser = command_line(__doc__, CONVOLUTION_GROUPS, threads=[all_cores()], burst=0.02)
     add = parser.add_argument
@@ -82,10 +93,10 @@ def main() -> int:
     add("--all-times", action="store_true", help="print every algorithm's time, not only the best")
     options = parser.parse_args()
     workloads = [
-        Workload(workload.group, workload.problem.under(direction))
+        workload
         for direction in options.direction
-        for workload in chosen(options.group)
-        if options.only != "numpy" and matches(workload.problem.under(direction), options.match)
+        for workload in _convolutions(options.group, direction)
+        if options.only != "numpy" and matches(workload.problem, options.match)
     ]
     showcases = [
         suited(direction, algorithm.name) for direction in options.direction for algorithm in ALGORITHMS[direction]

@@ -13,9 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from pathlib import Path
 
+import numpy as np
+
 from . import report
+from .benchmarks import zoo
+from .benchmarks.flops import flops
 from .benchmarks.problem import Problem, operands
-from .benchmarks.workloads import EVERY_PEER, GROUPS, Workload, flops
+from .benchmarks.workloads import EVERY_PEER, GROUPS, Workload
 from .contest import Arena, Entry, all_cores, chosen, command_line, matches
 from .report import Row
 from .worker import WorkerError
@@ -30,42 +34,55 @@ def _processor() -> str:
     return f"{fields.get('model name') or platform.processor() or platform.machine()}{vectors}, {all_cores()} cores"
 
 
-def _limit(arena: Arena, problem: Problem) -> tuple[Problem, int]:
+def _result_bytes(arena: Arena, problem: Problem) -> int:
+    size = np.dtype(problem.settings.get("output", problem.dtype)).itemsize
+    return sum(math.prod(shape) * size * cells.itemsize // 8 for shape, cells in arena.expected(problem))  # complex: 16
+
+
+def _limit(arena: Arena, workload: Workload) -> tuple[Problem, int] | None:
     """The problem that shows the machine's limit, and how many times the workload amounts to it."""
+    problem = workload.problem
+    if workload.is_mean or workload.group.startswith("tiny") or problem.operation in ("lsh_projection", *zoo.MODELS):
+        return None
     if count := flops(problem):
         return Problem(f"fma dtype={problem.dtype}"), count
-    read = sum(array.nbytes for array in operands(problem)[0])
-    written = sum(math.prod(shape) * cells.itemsize // 2 for shape, cells in arena.expected(problem))  # from float64
+    written = _result_bytes(arena, problem)
+    read = written if problem.operation == "take" else sum(array.nbytes for array in operands(problem)[0])
     return Problem(f"copy {(read + written) // 2}"), 1  # a copy both reads and writes its bytes
 
 
-def _measure(arena: Arena, workloads: list[Workload], peers: list[str]) -> Iterator[Row]:
+def _peers(workload: Workload) -> list[str]:
+    group = GROUPS[workload.group]
+    return [peer for peer in group.peers if peer in group.targets.get(str(workload), group.peers)]
+
+
+def _measure(arena: Arena, workloads: list[Workload], libraries: list[str]) -> Iterator[Row]:
     """Rows for workloads that differ only in how numbanet is called, and so share their peers' times."""
-    first = workloads[0]
-    ours, theirs = [Entry("numbanet", each) for each in workloads], [Entry(peer, first) for peer in peers]
-    limits, multiple = [], 1
-    if arena.rounds and not first.group.startswith("tiny") and first.problem.operation != "lsh_projection":
-        problem, multiple = _limit(arena, first.problem)
-        limits = [Entry("limit", Workload(first.group, problem))]
-    arena.hold(ours + theirs + limits)
+    first, group = workloads[0], GROUPS[workloads[0].group]
+    ours = [Entry("numbanet", each) for each in workloads]
+    theirs = [Entry(peer, first) for peer in _peers(first) if peer in libraries]
+    limit = _limit(arena, first) if arena.rounds else None
+    limits = [Entry("limit", Workload(first.group, limit[0]))] if limit else []
+    arena.hold(ours + theirs + limits, with_memory=arena.rounds > 0 and "memory" in group.targets.get(str(first), ()))
     for entry in ours:
         entries = [entry, *theirs]
         yield Row(
             group=first.group,
-            name=str(entry.workload) if len(ours) > 1 else str(first.problem),
+            name=str(first.problem) if len(group.calls) == 1 else str(entry.workload),
             threads=arena.threads,
             seconds={each.library: each.seconds for each in entries if each.seconds},
             failures={each.library: each.failure for each in entries if each.failure},
             algorithms={way: note for way, note in entry.notes.items() if note},
             error=entry.error,
-            flops=flops(first.problem),
-            limit_seconds=limits[0].best * multiple if limits and limits[0].seconds else None,
+            flops=None if first.is_mean else flops(first.problem),
+            limit_seconds=limits[0].best * limit[1] if limit and limits[0].seconds else None,
+            memory=entry.memory and entry.memory / _result_bytes(arena, first.problem),
         )
 
 
 def _rows(workloads: list[Workload], options: argparse.Namespace, versions: dict[str, str]) -> Iterator[Row]:
     """Measures the workloads at each thread count, noting the version of each library that is installed."""
-    needed = {peer for workload in workloads for peer in GROUPS[workload.group].peers}
+    needed = {peer for workload in workloads for peer in _peers(workload)}
     libraries = ["numbanet", *(peer for peer in options.peers if peer in needed)]
     for threads in options.threads:
         with Arena(threads, options.rounds, options.burst) as arena:
@@ -77,8 +94,8 @@ def _rows(workloads: list[Workload], options: argparse.Namespace, versions: dict
                 except WorkerError as reason:
                     print(f"Skipping {library}: {reason}")
                     libraries.remove(library)
-            for (group, _), same in groupby(workloads, lambda workload: (workload.group, workload.problem)):
-                yield from _measure(arena, list(same), [peer for peer in GROUPS[group].peers if peer in libraries])
+            for _, same in groupby(workloads, lambda each: each if each.is_mean else (each.group, each.problem)):
+                yield from _measure(arena, list(same), libraries)
 
 
 def _save(path: Path, header: dict, rows: list[Row]) -> None:
@@ -108,6 +125,7 @@ def main() -> int:
         print(*(f"{workload.group:14} {workload}" for workload in workloads), sep="\n")
         return 0
 
+    zoo.fetch(workload.problem.operation for workload in workloads)
     command = shlex.join(["python", "-m", __spec__.name, *sys.argv[1:]])
     header, rows = {"command": command, "processor": _processor(), "versions": {}}, []
     for row in _rows(workloads, options, header["versions"]):

@@ -7,7 +7,7 @@ import numpy as np
 
 from numbanet._simd import TARGET, Variable, fma, lanes, load, loop, pointer_at, store, traced
 
-from .benchmarks.measure import Case
+from .benchmarks.measure import Case, nothing
 from .benchmarks.workloads import Workload
 
 CHAINS = TARGET.tile_rows * TARGET.tile_vectors  # independent sums, enough to hide the latency of an FMA
@@ -43,7 +43,7 @@ def cases(workload: Workload, threads: int) -> dict[str, Case]:
         width = TARGET.vector_bytes // workload.problem.dtype.itemsize
         rows = np.ones((threads, (CHAINS + 1) * width), workload.problem.dtype)
         flops = 2 * threads * STEPS * CHAINS * width
-        return {"": Case(partial(_threaded_multiply_adds, rows), read=lambda _: (), calls=flops)}
+        return {"": Case(partial(_threaded_multiply_adds, rows), nothing, calls=flops)}
     source = np.ones(-(-workload.problem.shapes[0][0] // 4), np.float32)
     ways = {"memcpy": np.copyto, "threaded": _threaded_copy}
-    return {way: Case(partial(copy, np.zeros_like(source), source), read=lambda _: ()) for way, copy in ways.items()}
+    return {way: Case(partial(copy, np.zeros_like(source), source), nothing) for way, copy in ways.items()}

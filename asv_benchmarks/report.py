@@ -11,6 +11,7 @@ from tabulate import tabulate
 from .benchmarks.workloads import GROUPS
 
 NAMES = {"pytorch": "PyTorch", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "ncnn": "ncnn", "numpy": "NumPy"}
+NAMES |= {"scipy": "SciPy", "opencv": "OpenCV", "baseline": "Baseline"}
 NEAR_COPY = 0.8
 LEGEND = (
     "A ratio is the fastest peer's time over numbanet's, so above 1 numbanet is faster. "
@@ -29,6 +30,7 @@ class Row:
     error: float
     flops: int | None
     limit_seconds: float | None  # at the FMA peak if the row has `flops`, else of a copy
+    memory: float | None = None  # the most that a call added, in multiples of its result
 
     @property
     def failed(self) -> bool:
@@ -45,6 +47,20 @@ class Row:
     @property
     def share_of_limit(self) -> float | None:
         return self.limit_seconds / self.best("numbanet") if self.limit_seconds and not self.failed else None
+
+    @property
+    def against_targets(self) -> list[tuple[float, float, str]]:
+        """For each target of this row that was measured: the figure, the most that it may be, and its unit."""
+        found, seconds = [], self.best("numbanet")
+        for unit, most in GROUPS[self.group].targets.get(self.name, {}).items() if seconds else ():
+            if unit == "ms":
+                found.append((seconds * 1e3, most, "ms"))
+            elif unit == "memory" and self.memory is not None:
+                found.append((self.memory, most, "× the result's memory"))
+            elif self.best(unit):
+                name = next(iter(self.seconds[unit])) if unit == "baseline" else NAMES[unit]
+                found.append((seconds / self.best(unit), most, f"× {name}"))
+        return found
 
     @property
     def near_copy(self) -> bool:
@@ -78,6 +94,9 @@ def _details(row: Row) -> str:
     """numbanet's rate, the layout and algorithm that it did best with, and its time in the other layout."""
     if row.failed:
         return ""
+    if targets := row.against_targets:
+        verdicts = (f"{x:.2f} {unit} ({'within' if x <= most else 'OVER'} {most:g})" for x, most, unit in targets)
+        return ", ".join(verdicts)
     (way, seconds), *others = sorted(row.seconds["numbanet"].items(), key=lambda item: item[1])
     parts = [f"{row.flops / seconds / 1e9:.0f} GFLOP/s"] if row.flops else []
     parts += [way if others else "", row.algorithms.get(way), *(f"({name} {duration(time)})" for name, time in others)]
@@ -103,7 +122,7 @@ def line(row: Row, timed: bool) -> str:
 
 
 def conditions(header: dict) -> str:
-    versions = ", ".join(f"{NAMES.get(library, library)} {version}" for library, version in header["versions"].items())
+    versions = ", ".join(f"{NAMES.get(name, name)} {number}" for name, number in header["versions"].items() if number)
     return f"`{header['command']}` on {header['processor']}; {versions}.\n{LEGEND}"
 
 
@@ -115,10 +134,15 @@ def sections(rows: list[Row]) -> dict[tuple[str, int], list[Row]]:
     return found
 
 
+def _is_rated(row: Row) -> bool:
+    """Rows with targets of their own compare with unlike things, so a mean of their ratios would say nothing."""
+    return bool(row.ratio) and not GROUPS[row.group].targets
+
+
 def summary(rows: list[Row], style: str) -> str:
     table = []
     for (group, threads), section in sections(rows).items():
-        rated = [row for row in section if row.ratio]
+        rated = [row for row in section if _is_rated(row)]
         figures = ["-"] * 3
         if rated:
             worst = min(rated, key=lambda row: row.ratio)
@@ -126,6 +150,7 @@ def summary(rows: list[Row], style: str) -> str:
             figures = [f"{mean:.2f}", f"{worst.ratio:.2f}{'*' * worst.near_copy}", f"`{worst.name}`"]
         counts = {
             "slower": sum(row.ratio < 1 for row in rated),
+            "over their target": sum(any(x > most for x, most, _ in row.against_targets) for row in section),
             "starred": sum(row.near_copy for row in section),
             "FAILED": sum(row.failed for row in section),
         }
@@ -149,7 +174,7 @@ def draw(rows: list[Row], title: str, path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogLocator, NullLocator
 
-    rated = sections([row for row in rows if row.ratio])
+    rated = sections(list(filter(_is_rated, rows)))
     groups, counts = (list(dict.fromkeys(key[part] for key in rated)) for part in (0, 1))
     figure = Figure(figsize=(9, 1.6 + 0.42 * len(groups)), layout="constrained")
     axes, height, bars = figure.subplots(), 0.8 / max(len(counts), 1), {}

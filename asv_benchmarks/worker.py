@@ -10,6 +10,8 @@ import pickle
 import subprocess
 import sys
 import traceback
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ import psutil
 from . import memory
 from .benchmarks.measure import Case, Digest, burst, digest
 from .benchmarks.problem import Problem, normal
+from .benchmarks.situations import situated
 from .benchmarks.workloads import Workload
 
 ROOT = Path(__file__).parents[1]
@@ -89,7 +92,7 @@ class _Host:
 
     def prepare(self, workload: Workload) -> dict[str, tuple[Digest, str]]:
         """Builds each way to run the workload and runs it once. Returns their results and notes."""
-        cases = self._cases[workload] = self._module.cases(workload, self._threads)
+        cases = self._cases[workload] = situated(partial(self._module.cases, threads=self._threads), workload)
         return {way: (digest(case.read(case.run())), case.note) for way, case in cases.items()}
 
     def time(self, workload: Workload, way: str, seconds: float) -> float:
@@ -99,9 +102,15 @@ class _Host:
         finally:
             gc.enable()
 
+    def turn(self, workload: Workload, way: str) -> float:
+        return self._cases[workload][way].turn()
+
     def call_memory(self, workload: Workload, way: str) -> int:
         importlib.import_module("numbanet._runtime.results").forget_blocks()  # or the result would look free
-        return memory.added_by(self._cases[workload][way].run)
+        if not workload.problem.varies:
+            return memory.added_by(self._cases[workload][way].run)
+        *_, unseen = workload.problem.draws()
+        return memory.added_by(self._module.cases(replace(workload, problem=unseen), self._threads)[way].run)
 
     def network_memory(self, workload: Workload, way: str) -> tuple[int, int]:
         """The resident and peak bytes of this process, with nothing but one way of running the network built."""

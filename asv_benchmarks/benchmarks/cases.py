@@ -1,7 +1,8 @@
 """numbanet's side of every workload."""
 
 import importlib
-from functools import cache, partial
+import itertools
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numba
@@ -9,16 +10,17 @@ import numpy as np
 
 import numbanet as nn
 
-from . import resnet
+from . import resnet, startup, zoo
 from .functions import FUNCTIONS
 from .layouts import axis_order, has_layout, restored, stored
-from .measure import Case
+from .measure import Case, mean_time, nothing
 from .onnx_models import model_of
-from .problem import CONVOLUTIONS, Problem, operands
+from .problem import CONVOLUTIONS, FILTERS, Problem, operands
 from .workloads import Call, Workload
 
 VERSION = nn.__version__
 COMPILED_STEPS = 1000
+TIME_STEPS = 100
 _FILTER_SECOND = ("conv", "conv_transpose", "conv_backward_data")
 
 
@@ -27,6 +29,10 @@ def cases(workload: Workload, threads: int | None = None) -> dict[str, Case]:
     problem = workload.problem
     if workload.call in (Call.LAYERS, Call.ONNX):
         return {"": network(workload)}
+    if workload.call == Call.FIRST:
+        return {"": Case(nothing, turn=partial(startup.seconds_from_scratch, startup.SCRIPTS[problem.operation]))}
+    if workload.call == Call.STEPS:
+        return {"": time_steps(problem, decay=1)}
     if not has_layout(problem):
         return {"": _operation(workload, None)}
     formats = [problem.settings["data_format"]] if "data_format" in problem.settings else ["NCHW", "NHWC"]
@@ -35,8 +41,16 @@ def cases(workload: Workload, threads: int | None = None) -> dict[str, Case]:
     return {data_format: _operation(workload, data_format) for data_format in formats}
 
 
+@lru_cache(maxsize=1)
+def _from_zoo(name: str) -> Any:
+    """One model for all the shapes of a row."""
+    return importlib.import_module("numbanet.onnx").load(zoo.path(name))
+
+
 def network(workload: Workload, way: str = "") -> Case:
-    (x,), _ = operands(workload.problem)
+    (x, *others), _ = operands(workload.problem)
+    if workload.problem.operation in zoo.MODELS:
+        return Case(partial(_from_zoo(workload.problem.operation), x, *others), read=tuple)
     if workload.call == Call.LAYERS:
         return Case(partial(resnet.sequential(workload.problem.operation).freeze(x.shape), x))
     model = importlib.import_module("numbanet.onnx").load(model_of(workload.problem)[0])
@@ -62,6 +76,8 @@ def _arguments(problem: Problem, data_format: str | None) -> tuple[list, dict[st
         options["indices"] = nn.pool(arrays[0], return_indices=True, **options)[1]
     if options.pop("y", False):
         options["y"] = nn.activation(arrays[0], **options)
+    if operation.startswith("group_norm"):
+        arrays.insert(2 if "backward" in operation else 1, options.pop("groups"))
     result_layout = filter_format if operation == "conv_backward_filter" else layout
     return [arrays] if operation in ("concat", "eltwise") else arrays, options, result_layout
 
@@ -74,9 +90,14 @@ def _member(value: Any) -> Any:
     return value
 
 
+def _function(name: str) -> Any:
+    if name in FUNCTIONS:
+        return partial(FUNCTIONS[name], gelu=nn.gelu)
+    return getattr(importlib.import_module("numbanet.ndimage") if name in FILTERS else nn, name)
+
+
 def _operation(workload: Workload, data_format: str | None) -> Case:
-    name = workload.problem.operation
-    function = partial(FUNCTIONS[name], gelu=nn.gelu) if name in FUNCTIONS else getattr(nn, name)
+    function = _function(workload.problem.operation)
     arguments, options, layout = _arguments(workload.problem, data_format)
 
     def read(result: Any) -> Any:
@@ -84,6 +105,8 @@ def _operation(workload: Workload, data_format: str | None) -> Case:
 
     if workload.call == Call.FUNCTION:
         return Case(partial(function, *arguments, **options), read)
+    if workload.call == Call.PLANNING:  # the weights are inputs too, or packing them would count
+        return Case(partial(nn.plan, function, *(nn.Input(x.shape, x.dtype) for x in arguments), **options), nothing)
     data = arguments[: 2 if workload.problem.operation == "conv_backward_filter" else 1]
     inputs = [nn.Input(array.shape, array.dtype) for array in data]
     plan = nn.plan(function, *inputs, *arguments[len(data) :], **options)
@@ -105,3 +128,23 @@ def _compiled_loop():
         return out
 
     return loop
+
+
+@cache
+def _stepping_loop():
+    @numba.njit
+    def loop(x, w, out, dt, decay):
+        for step in range(TIME_STEPS - 1, -1, -1):
+            nn.conv(x, w, padding=1, scale=dt / (1 + decay * step), out=out)
+        return out
+
+    return loop
+
+
+def time_steps(problem: Problem, decay: int) -> Case:
+    """With a decay, no step of any run has another's scale. The first run ends on a scale of 2."""
+    (x, w), _ = operands(problem)
+    loop, out, dts = _stepping_loop(), np.empty_like(x), itertools.count(2.0, decay / np.pi)
+    case = Case(lambda: loop(x, w, out, next(dts), decay), read=lambda y: y / 2, calls=TIME_STEPS)
+    case.turn = partial(mean_time, case, runs=10)
+    return case

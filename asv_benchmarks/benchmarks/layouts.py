@@ -4,7 +4,7 @@ import numpy as np
 
 from .problem import Problem
 
-_FAMILIES = ("conv", "pool", "max_pool", "avg_pool", "global_pool", "lrn", "batch_norm", "resize")
+_FAMILIES = ("conv", "pool", "max_pool", "avg_pool", "global_pool", "lrn", "batch_norm", "group_norm", "resize")
 
 
 def has_layout(problem: Problem) -> bool:

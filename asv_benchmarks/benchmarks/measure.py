@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from . import zoo
 from .problem import NETWORKS, Problem, Shape
 
 Digest = list[tuple[Shape, np.ndarray]]
@@ -23,6 +24,12 @@ class Case:
     read: Callable[[Any], Any] = lambda result: result  # turns the result into channels-first arrays; never timed
     calls: int = 1  # how many times one `run` does the work
     note: str = ""
+    turn: Callable[[], float] | None = None  # where every call counts: makes some, and returns their mean time
+
+
+def nothing(*_: object) -> tuple[()]:
+    """As a `run` or a `read`: there is no result to check."""
+    return ()
 
 
 def burst(case: Case, seconds: float) -> float:
@@ -41,6 +48,17 @@ def burst(case: Case, seconds: float) -> float:
         batch = math.ceil(SHORTEST_SAMPLE / max(samples[-1], 1e-8))
 
 
+def mean_time(case: Case, runs: int = 1, between: Callable[[], object] = nothing) -> float:
+    """The mean time of a call over all these runs, without that of the other work between them."""
+    total = 0.0
+    for _ in range(runs):
+        between()
+        start = perf_counter()
+        case.run()
+        total += perf_counter() - start
+    return total / runs / case.calls
+
+
 def digest(result: Any) -> Digest:
     """The shape and the cells of each array of a result; of a large one, evenly spread cells."""
     parts = []
@@ -57,11 +75,20 @@ def error(found: Digest, wanted: Digest) -> float:
     shapes, wanted_shapes = ([shape for shape, _ in parts] for parts in (found, wanted))
     if shapes != wanted_shapes:
         raise ValueError(f"result of shape {shapes}, expected {wanted_shapes}")
-    return float(np.max([np.abs(a - b).max() / np.abs(b).max() for (_, a), (_, b) in zip(found, wanted)]))
+    return float(
+        np.max(
+            [
+                np.abs(a - b.astype(np.result_type(b, float))).max() / np.abs(b).max()
+                for (_, a), (_, b) in zip(found, wanted)
+            ]
+        )
+    )
 
 
 def tolerance(problem: Problem) -> float:
     """The error that numbanet's result may have: what it promises for a convolution, and more for fifty in a row."""
-    if problem.operation in NETWORKS:
+    if problem.operation in (*NETWORKS, *zoo.MODELS):
         return 2e-4
+    if problem.dtype == np.uint8:  # SciPy drops the fraction after each pass, and so loses up to two grey levels
+        return 2e-2
     return 1e-12 if problem.dtype == np.float64 else 5e-5

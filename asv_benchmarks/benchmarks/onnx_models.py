@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from . import resnet
-from .problem import NETWORKS, Problem, operands
+from .problem import EPS, NETWORKS, Problem, Shape, operands
 
 _UNARY = {"relu": "Relu", "sigmoid": "Sigmoid", "tanh": "Tanh", "gelu": "Gelu", "global_pool": "GlobalAveragePool"}
 
@@ -15,6 +15,7 @@ class _Graph:
         self.nodes: list[tuple[str, list[str], str, dict[str, Any]]] = []
         self.constants: dict[str, np.ndarray] = {}
         self.inputs: dict[str, np.ndarray] = {}
+        self.opset = 20
 
     def input(self, array: np.ndarray) -> str:
         name = f"x{len(self.inputs)}"
@@ -37,11 +38,12 @@ class _Graph:
         from onnx import TensorProto, helper, numpy_helper, shape_inference
 
         nodes = [helper.make_node(kind, sources, [y], y, **attributes) for kind, sources, y, attributes in self.nodes]
-        inputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, x.shape) for name, x in self.inputs.items()]
+        kind_of = helper.np_dtype_to_tensor_dtype
+        inputs = [helper.make_tensor_value_info(name, kind_of(x.dtype), x.shape) for name, x in self.inputs.items()]
         output = helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.FLOAT, None)
         constants = [numpy_helper.from_array(array, name) for name, array in self.constants.items()]
         graph = helper.make_graph(nodes, "workload", inputs, [output], constants)
-        model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 20)])
+        model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", self.opset)])
         return shape_inference.infer_shapes(model)
 
 
@@ -53,6 +55,16 @@ def _conv(graph: _Graph, x: str, w: np.ndarray, *bias: np.ndarray, stride=1, pad
     rank = w.ndim - 2
     window = _window(w.shape[-1], stride, padding, rank)
     return graph.add("Conv", x, w, *bias, dilations=[dilation] * rank, group=groups, **window)
+
+
+def _group_norm(graph: _Graph, x: str, shape: Shape, scale: np.ndarray, bias: np.ndarray, groups: int) -> None:
+    """As PyTorch exports it, which is the form that the engines recognise."""
+    if groups == shape[1]:
+        graph.add("InstanceNormalization", x, scale, bias, epsilon=EPS)
+        return
+    rows, ones = graph.add("Reshape", x, np.int64([0, groups, -1])), np.ones(groups, np.float32)
+    y = graph.add("Reshape", graph.add("InstanceNormalization", rows, ones, 0 * ones, epsilon=EPS), np.int64(shape))
+    graph.add("Add", graph.add("Mul", y, scale[:, None, None]), bias[:, None, None])
 
 
 def _network(graph: _Graph, x: str, name: str) -> None:
@@ -74,6 +86,9 @@ def model_of(problem: Problem) -> tuple[Any, dict[str, np.ndarray]] | None:
         return None
     (first, *rest), options = operands(problem)
     graph = _Graph()
+    if problem.operation == "take":
+        graph.add("Gather", first, graph.input(rest[0]))
+        return graph.model(), graph.inputs
     x = graph.input(first)
     match problem.operation:
         case name if name in NETWORKS:
@@ -84,6 +99,15 @@ def model_of(problem: Problem) -> tuple[Any, dict[str, np.ndarray]] | None:
             _conv(graph, x, *rest, **options)
         case "matmul":
             graph.add("MatMul", x, graph.input(rest[0]))
+        case "dense":
+            graph.add("MatMul", x, *rest)
+        case "layer_norm":
+            graph.add("LayerNormalization", x, *rest, epsilon=EPS)
+        case "rms_norm":
+            graph.opset = 23
+            graph.add("RMSNormalization", x, *rest, epsilon=EPS)
+        case "group_norm":
+            _group_norm(graph, x, first.shape, *rest, **options)
         case "max_pool" | "avg_pool" as name:
             graph.add("MaxPool" if name == "max_pool" else "AveragePool", x, **_window(**options))
         case "softmax" | "log_softmax" as name:

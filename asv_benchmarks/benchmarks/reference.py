@@ -6,13 +6,14 @@ from functools import partial, reduce
 
 import numpy as np
 
-from . import resnet
+from . import filter_reference, resnet, transformer_reference, zoo
 from .functions import FUNCTIONS
 from .problem import NETWORKS, Problem, Shape, conv_output_shape, operands, window_count
 
 
-def _padded(x: np.ndarray, padding: int, value: float = 0) -> np.ndarray:
-    return np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * (x.ndim - 2), constant_values=value)
+def _padded(x: np.ndarray, padding: int | Shape, value: float = 0) -> np.ndarray:
+    borders = (0, 0, *np.broadcast_to(padding, x.ndim - 2))
+    return np.pad(x, [(border, border) for border in borders], constant_values=value)
 
 
 def _cropped(x: np.ndarray, padding: int) -> np.ndarray:
@@ -36,6 +37,8 @@ def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def conv(x, w, stride=1, padding=0, dilation=1, groups=1):
     y_shape = conv_output_shape(x.shape, w.shape, stride, padding, dilation)
+    if y_shape[:2] == w.shape[:2] == (1, 1) and stride == dilation == 1:
+        return filter_reference.correlate_inside(_padded(x, padding)[0, 0], w[0, 0])[None, None]
     x, y = _padded(x, padding), _grouped(np.zeros(y_shape), groups)
     for tap, cells in _taps(w.shape[2:], y_shape, stride, dilation):
         y += _product(w[tap].reshape(groups, -1, w.shape[1]), _grouped(x[cells], groups))
@@ -56,7 +59,7 @@ def conv_backward_filter(x, dy, w_shape, stride=1, padding=0, dilation=1, groups
     return dw
 
 
-def conv_transpose(x, w, stride, padding):
+def conv_transpose(x, w, stride, padding=0):
     sizes = ((size - 1) * stride + k - 2 * padding for size, k in zip(x.shape[2:], w.shape[2:]))
     return conv_backward_data(x, w, (len(x), w.shape[1], *sizes), stride, padding)
 
@@ -177,6 +180,12 @@ def _sampling(size: int, scale: int, method: str) -> np.ndarray:
     return weights[method] @ np.eye(size)[cells.clip(0, size - 1)]
 
 
+def resize(x, method, scale=None, size=None):
+    if scale:
+        return _along_axes([_sampling(length, scale, method) for length in x.shape[2:]], x)
+    return np.interp((np.arange(size) + 0.5) * x.size / size - 0.5, np.arange(x.size), x[0, 0])[None, None]
+
+
 def pad_backward(dy, widths, mode):
     axes = zip(dy.shape[2:], widths[2:])
     sizes = [(size - sum(width), width) for size, width in axes]
@@ -221,16 +230,19 @@ NATIVE: dict[str, Callable] = {
     "permute": lambda x, axes: np.ascontiguousarray(x.transpose(axes)),
     "pad": lambda x, widths, mode="constant": np.pad(x, widths, mode),
     "scatter": scatter,
+    "take": partial(np.take, axis=0),
     **{name: partial(FUNCTIONS[name], gelu=None) for name in ("chain", "dense")},
 }
 _WRITTEN_OUT = [
     *(conv, conv_backward_data, conv_backward_filter, conv_transpose, pool, pool_backward, lrn, lrn_backward),
     *(batch_norm, batch_norm_training, batch_norm_backward, log_softmax, softmax_backward, activation_backward),
-    *(pad_backward, lsh_projection),
+    *(resize, pad_backward, lsh_projection),
 ]
 _FUNCTIONS: dict[str, Callable] = {
     **ACTIVATIONS,
     **NATIVE,
+    **filter_reference.FUNCTIONS,
+    **transformer_reference.FUNCTIONS,
     **{name: partial(function, gelu=ACTIVATIONS["gelu"]) for name, function in FUNCTIONS.items()},
     **{function.__name__: function for function in _WRITTEN_OUT},
     **{name: partial(network, name) for name in NETWORKS},
@@ -242,14 +254,30 @@ _FUNCTIONS: dict[str, Callable] = {
     "cross_entropy": lambda x, labels: -log_softmax(x)[np.arange(len(x)), labels].mean(),
     "cross_entropy_backward": lambda x, labels: (np.exp(log_softmax(x)) - np.eye(x.shape[1])[labels]) / len(x),
     "reduce_backward": lambda x, dy, mode, axis: np.broadcast_to(np.expand_dims(dy, axis), x.shape) / x.shape[axis],
-    "resize": lambda x, **how: _along_axes([_sampling(size, **how) for size in x.shape[2:]], x),
     "resize_backward": lambda dy, x_shape, **how: _along_axes([_sampling(size, **how).T for size in x_shape[2:]], dy),
 }
 
 
+def by_onnx_runtime(name: str, shape: Shape) -> tuple[np.ndarray, ...]:
+    """Node by node, with none of its rewritings of the graph."""
+    import onnxruntime as ort
+
+    ort.disable_telemetry_events()
+    settings = ort.SessionOptions()
+    settings.graph_optimization_level, settings.log_severity_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL, 3
+    session = ort.InferenceSession(zoo.path(name), settings, providers=["CPUExecutionProvider"])
+    return tuple(session.run(None, zoo.MODELS[name].feed(shape)))
+
+
 def expected(problem: Problem):
-    """The problem's result in float64, channels first."""
-    arrays, options = operands(problem.using(dtype="float64"))
+    """The problem's result in float64, channels first. A model of the zoo has only ONNX Runtime's, in float32."""
+    if problem.operation in zoo.MODELS:
+        return by_onnx_runtime(problem.operation, *problem.shapes)
+    if problem.dtype.kind == "f":
+        arrays, options = operands(problem.using(dtype="float64"))
+    else:
+        pixels, options = operands(problem)
+        arrays = [array.astype(np.float64) for array in pixels]
     if problem.operation.startswith("conv"):
         options.pop("algorithm", None)
     return _FUNCTIONS[problem.operation](*arrays, **options)

@@ -35,6 +35,11 @@ def process_seconds(script: str, cache: str) -> float:
     return perf_counter() - start
 
 
+def seconds_from_scratch(script: str) -> float:
+    with tempfile.TemporaryDirectory() as cache:
+        return process_seconds(script, cache)
+
+
 def start_up(name: str, repeats: int) -> dict[str, tuple[float, float]]:
     """For an empty and a full cache: the script's time, and that of a trivial njit process run next to it."""
     with tempfile.TemporaryDirectory() as cache:
@@ -48,7 +53,7 @@ class StartUp:
     """In units of a process that imports Numba and runs one trivial njit function."""
 
     param_names = ("script", "cache")
-    params = ([name for name in SCRIPTS if full_profile() or name != "resnet18"], ["empty", "full"])
+    params = (list(SCRIPTS), ["empty", "full"])
 
     def setup_cache(self) -> dict[str, dict[str, tuple[float, float]]]:
         return {name: start_up(name, repeats=3 if full_profile() else 1) for name in self.params[0]}

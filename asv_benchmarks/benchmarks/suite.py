@@ -5,15 +5,20 @@ from enum import Enum
 
 import numbanet as nn
 
-from . import reference
+from . import reference, zoo
 from .cases import cases
+from .flops import flops
 from .measure import burst, digest, error
 from .problem import CONVOLUTIONS
-from .workloads import WORKLOADS, Call, Workload, flops, full_profile, suited
+from .situations import situated
+from .workloads import WORKLOADS, Call, Workload, full_profile, suited
+
+_STEADY = [workload for workload in WORKLOADS if not workload.is_mean and workload.problem.operation not in zoo.MODELS]
 
 # The keyword under which a function takes a member of each enum, where it is not `mode`.
 _KEYWORDS = {
     "SoftmaxAlg": "algorithm",
+    "AttentionAlg": "algorithm",
     "ActivationType": "kind",
     "NonLinearityType": "kind",
     "LshProjectionType": "kind",
@@ -26,8 +31,8 @@ _KEYWORDS = {
 def _workloads() -> list[Workload]:
     """All of them; in the quick profile, the first for each operation and way of calling it."""
     if full_profile():
-        return WORKLOADS
-    first = {(workload.problem.operation, workload.call): workload for workload in reversed(WORKLOADS)}
+        return _STEADY
+    first = {(workload.problem.operation, workload.call): workload for workload in reversed(_STEADY)}
     return [workload for workload in reversed(first.values()) if workload.group != "resnet50"]
 
 
@@ -36,7 +41,7 @@ def _dispatched(operation: str, mode: Enum | None, data_format: Enum | None, fil
     if operation in CONVOLUTIONS:
         problem = suited(operation, mode.name)
     else:
-        problem = next(workload.problem for workload in WORKLOADS if workload.problem.operation == operation)
+        problem = next(workload.problem for workload in _STEADY if workload.problem.operation == operation)
         problem = problem.without("indices")
         if mode is not None:
             enum = type(mode).__name__
@@ -49,11 +54,20 @@ def _dispatched(operation: str, mode: Enum | None, data_format: Enum | None, fil
 def _keys(convolutions: bool) -> list[Workload]:
     """One for each key of the dispatch table; in the quick profile, for each algorithm or other operation."""
     # The table also has helper kernels, which no function is named after; conv_transpose runs the data gradient's.
-    named = {workload.problem.operation for workload in WORKLOADS} - {"conv_transpose"}
+    named = {workload.problem.operation for workload in _STEADY} - {"conv_transpose"}
     keys = [key for key in nn.kernels() if key.operation in named and (key.operation in CONVOLUTIONS) == convolutions]
     if not full_profile():
         keys = {(key.operation, convolutions and key.mode): key for key in keys}.values()
     return list(dict.fromkeys(_dispatched(key.operation, key.mode, key.data_format, key.filter_format) for key in keys))
+
+
+def _require_files(workload: Workload) -> None:
+    """NotImplementedError is asv's signal to skip."""
+    name = workload.problem.operation
+    if workload.call == Call.ONNX and not importlib.util.find_spec("onnx"):
+        raise NotImplementedError
+    if name in zoo.MODELS and not zoo.path(name).exists():
+        raise NotImplementedError
 
 
 class _Timed:
@@ -62,8 +76,7 @@ class _Timed:
     param_names = ("workload",)
 
     def setup(self, workload: Workload) -> None:
-        if workload.call == Call.ONNX and not importlib.util.find_spec("onnx"):
-            raise NotImplementedError  # asv's signal to skip
+        _require_files(workload)
         self.case = next(reversed(cases(workload).values()))  # channels last, where the workload leaves it open
         self.case.run()  # compiles, or reads the disk cache
 
@@ -113,3 +126,26 @@ class Modes(_Timed):
     """Each mode of every other operation."""
 
     params = (_keys(convolutions=False),)
+
+
+class Models(_Timed):
+    """Those of the zoo that have been exported."""
+
+    params = ([each for each in WORKLOADS if each.problem.operation in zoo.MODELS and not each.is_mean],)
+
+
+class Situations:
+    """Planning, and the first call on a new shape, with a new number, or after a product by BLAS."""
+
+    param_names = ("workload",)
+    params = ([each for each in WORKLOADS if each.is_mean and each.call != Call.FIRST and "copies" not in str(each)],)
+
+    def setup(self, workload: Workload) -> None:
+        _require_files(workload)
+        (self.case,) = situated(cases, workload).values()
+        self.case.run()
+
+    def track_mean(self, workload: Workload) -> float:
+        return self.case.turn()
+
+    track_mean.unit = "seconds"

@@ -1,12 +1,11 @@
 """Every workload, in its group. Both asv and the side-by-side table read this list."""
 
-import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
-from . import resnet
-from .problem import CONVOLUTIONS, NETWORKS, Problem, conv_output_shape
+from . import resnet, zoo
+from .problem import CONVOLUTIONS, Problem
 
 
 class Call(StrEnum):
@@ -18,6 +17,9 @@ class Call(StrEnum):
     NJIT = "njit"  # a plan with `out`, called in a compiled loop
     LAYERS = "layers"  # a frozen Sequential
     ONNX = "onnx"
+    PLANNING = "planning"  # the plan is only made
+    STEPS = "steps"  # a function in a compiled loop, with another `scale` at each step
+    FIRST = "first"  # a new process with an empty cache, up to its first result
 
 
 @dataclass(frozen=True)
@@ -29,18 +31,35 @@ class Workload:
     def __repr__(self) -> str:
         return f"{self.problem} [{self.call}]"
 
+    @property
+    def is_mean(self) -> bool:
+        """Whether its figure is the mean over all calls, rather than the best burst."""
+        return self.problem.varies or "beside" in self.problem.settings or self.call in (Call.STEPS, Call.FIRST)
+
 
 PYTORCH = ("pytorch",)
 ENGINES = ("pytorch", "onnxruntime", "openvino", "ncnn")
-EVERY_PEER = (*ENGINES, "numpy")
+RUNTIMES = ("onnxruntime", "openvino")
+IMAGING = ("scipy", "opencv")
+EVERY_PEER = (*ENGINES, "numpy", *IMAGING, "baseline")
+
+# The most that a row may take: multiples of a peer's time, "ms", or "memory" in multiples of its result's.
+Target = dict[str, float]
 
 
 @dataclass(frozen=True)
 class Group:
     title: str
     peers: tuple[str, ...]
-    calls: tuple[Call, ...]
+    calls: tuple[Call, ...]  # or none, and each line ends with its own
     lines: list[str]
+    targets: dict[str, Target] = field(default_factory=dict)  # by line, where each row has a comparison of its own
+
+    def workloads(self, name: str) -> list[Workload]:
+        if self.calls:
+            return [Workload(name, Problem(line), call) for line in self.lines for call in self.calls]
+        pairs = (line.removesuffix("]").split(" [") for line in self.lines)
+        return [Workload(name, Problem(line), Call(call)) for line, call in pairs]
 
 
 def _conv(x: str, filters: int, kernel: int, stride: int = 1, dilation: int = 1, groups: int = 1) -> str:
@@ -124,9 +143,11 @@ ELEMENTWISE = [
     *(f"resize {_MAP} scale=2 method={method}" for method in ("linear", "cubic")),
 ]
 
+MOSTLY_PADDING = "conv 8x16x12x221 16x16x31x5 padding=90,0 dilation=6"
 # With these, every public operation has a row.
 REMAINING = [
     "conv_transpose 1x128x28x28 128x64x4x4 stride=2 padding=1",
+    MOSTLY_PADDING,
     "conv_backward_bias 16x64x56x56",
     f"pool {_MAP} kernel=3 stride=1 padding=1",
     f"pool_backward {_WINDOWS[0]}",
@@ -162,21 +183,125 @@ PLANNED = [
 ]
 TINY = ["softmax 1x10", _conv("1x4x8x8", 8, 3)]
 
+# Batch, heads, length and depth: of the queries, then of the keys and values.
+_SEQUENCES = [f"{shape} {shape}" for shape in ("8x12x128x64", "1x12x512x64", "1x4x1024x128", "1x4x4096x64")]
+ATTENTION = [
+    *(
+        f"{operation} {shapes}{causal}"
+        for operation in ("attention", "attention_backward")
+        for causal in ("", " causal=True")
+        for shapes in _SEQUENCES
+    ),
+    "attention 1x12x1x64 1x12x4096x64",
+    "attention 1x32x1x128 1x8x4096x128",
+]
+NORMALISATIONS = [
+    *(f"{operation} {x}" for operation in ("layer_norm", "rms_norm") for x in ("128x384", "1500x384", "512x4096")),
+    *(f"{operation} 1024x768" for operation in ("layer_norm_backward", "rms_norm_backward")),
+    *(f"group_norm 1x64x128x128 groups=8 data_format={data_format}" for data_format in ("NCHW", "NHWC")),
+    "group_norm 2x32x128x128 groups=32 data_format=NCHW",
+    *(f"group_norm_backward 2x128x32x32 groups=32 data_format={data_format}" for data_format in ("NCHW", "NHWC")),
+    "take 30522x384 8x128",
+    "take_backward 8000x384 8x128",
+]
+PRODUCTS = [
+    *(f"dense {rows}x768 768x3072 [prepared]" for rows in (1, 2, 4, 8, 16)),
+    *(f"dense {rows}x1536 1536x384 [prepared]" for rows in (1, 7)),
+    *(f"dense {rows}x768 768x50257 [prepared]" for rows in (1, 4)),
+    "matmul 500000x1x8 500000x8x1 [function]",
+    "matmul 100000x4x4 100000x4x4 [function]",
+    "matmul 5000x16x16 5000x16x16 [function]",
+]
+
+_PLANE, _FRAME = "2048x2048", "1080x1920"
+_FILTERS = [
+    f"correlate {_PLANE} 31x31 mode=constant",
+    f"correlate {_PLANE} 31x31 mode=constant dtype=float64",
+    f"correlate {_PLANE} 127x127 mode=constant",
+    f"correlate {_PLANE} 127x127 mode=constant dtype=uint16 output=float32",
+    *(f"correlate1d 2000000 {taps} mode=constant" for taps in (1025, 16385)),
+    f"uniform_filter {_PLANE} size=101",
+    f"maximum_filter {_PLANE} size=51",
+    *(f"gaussian_filter {_FRAME}x3 sigma=2 axes=0,1{dtype}" for dtype in ("", " dtype=uint8")),
+    *(f"correlate {_FRAME} {taps}x{taps}" for taps in (3, 5, 7, 9)),
+    f"gaussian_filter {_FRAME} sigma=1",
+    f"uniform_filter {_FRAME} size=5",
+    f"maximum_filter {_FRAME} size=3",
+    f"sobel {_FRAME}",
+    "laplace 96x96x96 dtype=float64",
+]
+_HUGE_KERNEL = _conv("1x1x4096x4096", 1, 255)
+FILTERS = [
+    *(f"{_HUGE_KERNEL} data_format=NCHW [{call}]" for call in (Call.FUNCTION, Call.PLAN)),
+    *(f"{line} [function]" for line in _FILTERS),
+]
+# The linear filters as convolutions, among whose algorithms `auto` has to choose.
+FILTER_CONVOLUTIONS = [
+    *(_conv(f"1x1x{_FRAME}", 1, taps) for taps in (3, 5, 7, 9, 15)),
+    *(_conv(f"1x1x{_PLANE}", 1, taps) for taps in (31, 127)),
+    _conv(f"1x1x{_PLANE}", 1, 31) + " dtype=float64",
+    *(_conv("1x1x2000000", 1, taps) for taps in (1025, 16385)),
+    _conv("1x1x96x96x96", 1, 3),
+    _HUGE_KERNEL,
+    MOSTLY_PADDING,
+]
+
+_LAYER = _conv("1x64x56x56", 64, 3) + " data_format=NCHW"
+SHARED_CORES: dict[str, Target] = {
+    f"{_LAYER} beside=blas [prepared]": {"baseline": 1.25},
+    f"{_LAYER} beside=copies [prepared]": {"baseline": 1.25, "onnxruntime": 1},
+}
+_UPSAMPLING = "conv_transpose 1x21x12:20x12:20 21x21x64x64 stride=32 data_format=NCHW"
+NEW_SHAPES: dict[str, Target] = {
+    "resnet18_imagenet 1x3x192:256x192:256 [onnx]": {"onnxruntime": 1},
+    "mobilenetv3 1x3x192:256x192:256 [onnx]": {"onnxruntime": 2},
+    "conv 1x16x32:96x32:96 16x16x5x5 padding=2 data_format=NCHW [planning]": {"ms": 1},
+    f"{_UPSAMPLING} [planning]": {"ms": 5},
+    f"{_UPSAMPLING} [function]": {"pytorch": 1},
+    "matmul 10000:10064x1x1x1 1x10000x1x1 [planning]": {"ms": 5},
+    "pad 8:72 widths=200000000 mode=reflect [planning]": {"ms": 5},
+    "resize 1x1x4410001:4410065 size=4800000 method=linear data_format=NCHW [function]": {"pytorch": 1, "memory": 2},
+    "conv 1x1x64x64 1x1x3x3 padding=1 [steps]": {"baseline": 1.25},
+    "conv [first]": {"baseline": 4},
+    "resnet18 [first]": {"baseline": 7},
+}
+
+
+def _models(title: str, *names: str) -> Group:
+    lines = [f"{name} {'x'.join(map(str, zoo.MODELS[name].shape))}" for name in names]
+    return Group(title, RUNTIMES, (Call.ONNX,), lines)
+
+
+def _with_targets(title: str, targets: dict[str, Target]) -> Group:
+    peers = tuple(peer for peer in EVERY_PEER if any(peer in target for target in targets.values()))
+    return Group(title, peers, (), list(targets), targets)
+
+
 _FUNCTION, _PREPARED, _WHOLE = (Call.FUNCTION,), (Call.PREPARED,), (Call.LAYERS, Call.ONNX)
 GROUPS = {
     "resnet18": Group("ResNet-18", ENGINES, _WHOLE, [f"resnet18 {batch}x3x224x224" for batch in (1, 8)]),
     "resnet50": Group("ResNet-50", ENGINES, _WHOLE, [f"resnet50 {batch}x3x224x224" for batch in (1, 8)]),
+    "transformers": _models("Transformers", "minilm", "vit_small", "whisper_encoder", "distilgpt2", "convnext_tiny"),
+    "new-lengths": Group("MiniLM, a new length at each call", RUNTIMES, (Call.ONNX,), ["minilm 1x8:128"]),
+    "sequences": _models("Speech and recurrent models", "piper", "lstm"),
+    "vision": _models("Vision models", "mobilenetv2", "efficientnet_b0", "yolo", "unet"),
+    "shared-cores": _with_targets("Shared cores", SHARED_CORES),
+    "new-shapes": _with_targets("New shapes", NEW_SHAPES),
+    "attention": Group("Attention", PYTORCH, _FUNCTION, ATTENTION),
+    "normalisations": Group("Normalisations and embeddings", (*ENGINES, "numpy"), _FUNCTION, NORMALISATIONS),
+    "products": Group("Few rows, and tiny products", ("pytorch", *RUNTIMES, "numpy"), (), PRODUCTS),
+    "filters": Group("Image and signal filters", IMAGING, (), FILTERS),
     "dense": Group("Dense, prepared", ENGINES, _PREPARED, DENSE),
     "one-shot": Group("Dense, one-shot NCHW", PYTORCH, _FUNCTION, [f"{line} data_format=NCHW" for line in DENSE]),
     "depthwise": Group("Depthwise", ENGINES, _PREPARED, DEPTHWISE),
-    "large-kernels": Group("Large kernels, few channels", ENGINES, _PREPARED, LARGE_KERNELS),
+    "large-kernels": Group("Large kernels, few channels", (*ENGINES, *IMAGING), _PREPARED, LARGE_KERNELS),
     "1d-3d": Group("1-D and 3-D", ENGINES, _PREPARED, OTHER_RANKS),
     "gradients": Group("Convolution gradients", PYTORCH, _FUNCTION, GRADIENTS),
     "float64": Group("float64", PYTORCH, _PREPARED, [f"{line} dtype=float64" for line in DENSE + DEPTHWISE]),
     "matmul": Group("Matmul", ("pytorch", "onnxruntime", "openvino", "numpy"), _FUNCTION, MATMUL),
     "pooling": Group("Pooling", ENGINES, _FUNCTION, POOLING),
     "softmax": Group("Softmax", ENGINES, _FUNCTION, SOFTMAX),
-    "elementwise": Group("Elementwise and tensor", EVERY_PEER, _FUNCTION, ELEMENTWISE),
+    "elementwise": Group("Elementwise and tensor", (*ENGINES, "numpy"), _FUNCTION, ELEMENTWISE),
     "remaining": Group("Remaining operations", ("pytorch", "numpy"), _FUNCTION, REMAINING),
     "planned": Group("Planned functions", ("pytorch", "numpy"), (Call.PLAN,), PLANNED),
     "tiny-function": Group("Tiny calls: function", PYTORCH, _FUNCTION, TINY),
@@ -184,12 +309,7 @@ GROUPS = {
     # One element leaves the kernel nothing to do, so that row is an upper bound on the cost of the call itself.
     "tiny-njit": Group("Tiny calls: plan in @njit", PYTORCH, (Call.NJIT,), [*TINY, "relu 1"]),
 }
-WORKLOADS = [
-    Workload(name, Problem(line), call)
-    for name, group in GROUPS.items()
-    for line in group.lines
-    for call in group.calls
-]
+WORKLOADS = [workload for name, group in GROUPS.items() for workload in group.workloads(name)]
 
 
 def suited(operation: str, algorithm: str) -> Problem:
@@ -197,23 +317,6 @@ def suited(operation: str, algorithm: str) -> Problem:
     line = LARGE_KERNELS[0] if algorithm.startswith("FFT") else _conv("1x128x28x28", 128, 3)
     for_few_channels = (operation, algorithm) in [("conv", "DIRECT"), ("conv_backward_filter", "CUDNN_ALGO_1")]
     return Problem(DEPTHWISE[0] if for_few_channels else line).under(operation).using(algorithm=algorithm)
-
-
-def flops(problem: Problem) -> int | None:
-    """Twice the multiplications of a direct sum, or None for an operation that memory speed limits."""
-    x, *others = problem.shapes
-    if problem.operation in CONVOLUTIONS:
-        return 2 * math.prod(conv_output_shape(x, others[0], **problem.geometry)) * math.prod(others[0][1:])
-    if problem.operation == "conv_transpose":
-        return 2 * math.prod(x) * math.prod(others[0][1:])
-    if problem.operation in ("dense", "dense_gelu", "gated_unit"):
-        return 2 * x[0] * sum(math.prod(w) for w in others if len(w) == 2)
-    if problem.operation == "matmul":
-        return 2 * math.prod(x) * others[0][-1]
-    if problem.operation in NETWORKS:
-        steps = resnet.steps(problem.operation)
-        return 2 * x[0] * sum(math.prod(step.w_shape) * (step.size // step.stride) ** 2 for step in steps)
-    return None
 
 
 def full_profile() -> bool:

@@ -45,6 +45,8 @@ def _layer(operator: str, given: dict, constants: list[np.ndarray], ndim: int) -
             return "LRN", {1: given["size"], 2: given["alpha"]}, []
         case "BatchNormalization", [scale, bias, mean, var]:
             return "BatchNorm", {0: len(scale), 1: 1e-5}, [scale, mean, var, bias]
+        case (("LayerNormalization" | "RMSNormalization" | "InstanceNormalization"), [scale, *bias]):
+            return operator.removesuffix("alization"), {0: len(scale), 1: given["epsilon"], 2: 1}, [scale, *bias]
         case "Pad", [widths]:
             return "Padding", {0: widths[2], 1: widths[6], 2: widths[3], 3: widths[7]}, []
         case "Concat", _:

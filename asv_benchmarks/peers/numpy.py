@@ -42,5 +42,7 @@ def cases(workload: Workload, threads: int) -> dict[str, Case]:
     if workload.problem.operation not in _FUNCTIONS:
         return {}
     arrays, options = operands(workload.problem)
+    if "dilation" in options:
+        return {}
     options.pop("padding", None)
     return {"": Case(partial(_FUNCTIONS[workload.problem.operation], *arrays, **options))}

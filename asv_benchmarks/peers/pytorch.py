@@ -12,7 +12,7 @@ from ..benchmarks import resnet
 from ..benchmarks.functions import FUNCTIONS
 from ..benchmarks.layouts import has_layout
 from ..benchmarks.measure import Case
-from ..benchmarks.problem import NETWORKS, Problem, normal, operands
+from ..benchmarks.problem import EPS, NETWORKS, Problem, normal, operands
 from ..benchmarks.workloads import Call, Workload
 
 VERSION = torch.__version__
@@ -65,6 +65,15 @@ def _forward(operation: str, tensors: list[torch.Tensor], options: dict[str, Any
             return partial(F.batch_norm, x, *tensors[3:], *tensors[1:3])
         case "batch_norm_training":
             return partial(_batch_norm_training, *tensors)
+        case "layer_norm" | "rms_norm":
+            return partial(getattr(F, operation), x, x.shape[-1:], *tensors[1:], eps=EPS)
+        case "group_norm":
+            return partial(F.group_norm, x, options["groups"], *tensors[1:])
+        case "attention":
+            how = {"is_causal": "causal" in options, "enable_gqa": x.shape[1] != tensors[1].shape[1]}
+            return partial(F.scaled_dot_product_attention, *tensors, **how)
+        case "take":
+            return partial(F.embedding, tensors[1], x)
         case "eltwise":
             return partial(reduce, getattr(torch, options["mode"]), tensors)
         case "reduce":
@@ -75,6 +84,8 @@ def _forward(operation: str, tensors: list[torch.Tensor], options: dict[str, Any
             return x.permute(options["axes"]).contiguous
         case "pad":
             return partial(F.pad, x, options["widths"][3] + options["widths"][2], options.get("mode", "constant"))
+        case "resize" if "size" in options:
+            return partial(F.interpolate, x, options["size"], mode="linear")
         case "resize":
             mode = {"linear": "bilinear", "cubic": "bicubic", "nearest": "nearest"}[options["method"]]
             return partial(F.interpolate, x, scale_factor=options["scale"], mode=mode)
@@ -115,13 +126,27 @@ def _backward(problem: Problem, tensors: list[torch.Tensor], options: dict[str, 
         case "batch_norm_backward", [x, dy, scale, mean, var]:
             saved = None, None, mean, (var + 1e-5).rsqrt()
             return partial(aten.native_batch_norm_backward.default, dy, x, scale, *saved, True, 1e-5, [True] * 3)
-    x = forward_operand(0).requires_grad_()
-    labels, dy = (tensors[1:], None) if problem.operation == "cross_entropy_backward" else ([], tensors[-1])
+        case "take_backward", [dy, indices]:
+            return partial(aten.embedding_dense_backward.default, dy, indices, options["x_shape"][0], -1, False)
+        case "attention_backward", [*inputs, dy]:
+            return _by_autograd(problem, inputs, [], dy)
+        case "rms_norm_backward", [x, dy, scale]:
+            return _by_autograd(problem, [x, scale], [], dy)
+        case (("layer_norm_backward" | "group_norm_backward"), [x, dy, scale]):
+            return _by_autograd(problem, [x, scale, torch.zeros_like(scale)], [], dy)
+        case "cross_entropy_backward", [x, labels]:
+            return _by_autograd(problem, [x], [labels], None)
+    return _by_autograd(problem, [forward_operand(0)], [], tensors[-1])
+
+
+def _by_autograd(problem: Problem, inputs: list[torch.Tensor], labels: list[torch.Tensor], dy) -> Run:
+    inputs = [x.requires_grad_() for x in inputs]
     with torch.enable_grad():
-        y = _forward(problem.operation.removesuffix("_backward"), [x, *labels], options)()
+        y = _forward(problem.operation.removesuffix("_backward"), [*inputs, *labels], problem.options)()
     if all(node is None or hasattr(node, "variable") for node, _ in y.grad_fn.next_functions):
-        return partial(y.grad_fn, dy)  # a single kernel, called without the cost of the autograd engine
-    return partial(torch.autograd.grad, y, x, dy, retain_graph=True)
+        of_statistics = [None, None] if problem.operation == "group_norm_backward" else []
+        return partial(y.grad_fn, dy, *of_statistics)  # a single kernel, called without the cost of the autograd engine
+    return partial(torch.autograd.grad, y, inputs, dy, retain_graph=True)
 
 
 def _per_axis(geometry: dict[str, int], rank: int, *names: str) -> list[list[int]]:
@@ -145,6 +170,16 @@ def _prepared_conv(problem: Problem) -> Case:
     w = mkldnn._reorder_convolution_weight(w, *window, x.shape)
     run = partial(mkldnn._convolution_pointwise.default, x, w, None, *window, "none", [], "")
     return Case(run, read=lambda y: _numpy(y)[:, :, 0] if signal else _numpy(y))
+
+
+def _prepared_dense(x: np.ndarray, w: np.ndarray) -> dict[str, Case]:
+    """With the weights stored as `Linear` stores them, and packed as `torch.compile` packs them for oneDNN."""
+    rows, weights = torch.from_numpy(x), torch.from_numpy(w).T.contiguous()
+    ways = {"linear": partial(F.linear, rows, weights)}
+    if torch.backends.mkldnn.is_available():
+        packed = mkldnn._reorder_linear_weight(weights, len(x))
+        ways["packed"] = partial(mkldnn._linear_pointwise.default, rows, packed, None, "none", [], "")
+    return {way: Case(run, _numpy) for way, run in ways.items()}
 
 
 def network(workload: Workload, way: str) -> Case:
@@ -204,10 +239,12 @@ def cases(workload: Workload, threads: int) -> dict[str, Case]:
         return {"": Case(_on_numpy_arrays(problem))}
     if problem.operation in NETWORKS:
         return {way: network(workload, way) for way in ("NCHW", "packed" if onednn else "NHWC")}
+    if problem.operation == "dense" and workload.call == Call.PREPARED:
+        return _prepared_dense(*arrays)
     if problem.operation in FUNCTIONS:
         return {"": Case(partial(FUNCTIONS[problem.operation], *map(torch.from_numpy, arrays), gelu=F.gelu), _numpy)}
     found = {}
-    choice = has_layout(problem) and arrays[0].ndim > 3 and workload.group != "one-shot"
+    choice = has_layout(problem) and arrays[0].ndim > 3 and workload.group not in ("one-shot", "new-shapes")
     for layout in ["NCHW", "NHWC"] if choice else [""]:
         tensors = [_tensor(array, layout) for array in arrays]
         if "backward" in problem.operation:

@@ -1,0 +1,22 @@
+"""What numbanet is held to where no other library is the measure: itself in an easier situation, or Numba alone."""
+
+from functools import partial
+
+import numba
+
+from ..benchmarks import cases as ours
+from ..benchmarks import startup
+from ..benchmarks.measure import Case, nothing
+from ..benchmarks.workloads import Call, Workload
+
+VERSION = ""
+
+
+def cases(workload: Workload, threads: int) -> dict[str, Case]:
+    if workload.call == Call.FIRST:
+        return {"a trivial njit process": Case(nothing, turn=partial(startup.seconds_from_scratch, startup.UNIT))}
+    if workload.call == Call.STEPS:
+        numba.set_num_threads(threads)
+        return {"a constant scale": ours.time_steps(workload.problem, decay=0)}
+    numba.set_num_threads(1)
+    return {"one thread": ours.cases(workload)["NCHW"]}
