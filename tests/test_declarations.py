@@ -154,7 +154,7 @@ def test_the_gradient_rules_of_what_numpys_syntax_records():
         ("reshape", {"x": x, "shape": (5, -1)}),
         *[("strided_slice", {"x": x, "slices": each}) for each in slices],
         ("broadcast_to", {"x": x[:, :1], "shape": (2, 3, 4, 5)}),
-        ("gather", {"x": x, "indices": np.array([[1, -1], [1, 0]]), "axis": 1}),
+        ("take", {"x": x, "indices": np.array([[1, -1], [1, 0]]), "axis": 1}),
         ("matmul", {"a": row, "b": x, "transpose_b": True}),
         ("matmul", {"a": x[:, :, :2], "b": row[:4], "transpose_a": True, "scale": 2}),
     ]:
@@ -180,9 +180,10 @@ def test_a_gradient_rule_works_on_stand_ins(sample):
         np.testing.assert_allclose(got, expected, rtol=1e-9, atol=1e-9)
 
 
-LEVELS = (
-    "_simd _runtime _core _primitives _ops _graph _passes _plans _njit __init__ layers onnx _samples _warmup __main__"
-)
+LEVELS = """
+    _simd _runtime _core _primitives _ops _graph _passes _plans _njit __init__ ndimage layers onnx
+    _samples _warmup __main__
+"""
 
 
 def imports_of(file):

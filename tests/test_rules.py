@@ -24,14 +24,16 @@ from .operations import (
     takes_out,
 )
 
-SEVERAL_RESULTS = {"batch_norm_training", "batch_norm_backward"}
+SEVERAL_RESULTS = {"batch_norm_training", "attention_backward"}
+SEVERAL_RESULTS |= {f"{kind}_norm_backward" for kind in ("batch", "layer", "rms", "group")}
 FFTS = {"fft", "ifft", "rfft", "irfft"}
 PARAMETER_GRADIENTS = {"conv_backward_filter", "conv_backward_bias"}
-TAKE_COMPLEX = {"fft", "ifft", "irfft", "concat", "permute", "pad", "scatter", "lsh_projection"}
+TAKE_COMPLEX = {"fft", "ifft", "irfft", "concat", "permute", "pad", "scatter", "take", "lsh_projection"}
 KEEP_INTEGERS = {
     "pad",
     "permute",
     "scatter",
+    "take",
     "pool",
     "max_pool",
     "relu",

@@ -261,7 +261,7 @@ NEW_SHAPES: dict[str, Target] = {
     "matmul 10000:10064x1x1x1 1x10000x1x1 [planning]": {"ms": 5},
     "pad 8:72 widths=200000000 mode=reflect [planning]": {"ms": 5},
     "resize 1x1x4410001:4410065 size=4800000 method=linear data_format=NCHW [function]": {"pytorch": 1, "memory": 2},
-    "conv 1x1x64x64 1x1x3x3 padding=1 [steps]": {"baseline": 1.25},
+    "conv 1x1x192x192 1x1x3x3 padding=1 [steps]": {"baseline": 1.25},
     "conv [first]": {"baseline": 4},
     "resnet18 [first]": {"baseline": 7},
 }
