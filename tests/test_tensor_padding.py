@@ -97,3 +97,13 @@ def test_plans():
 def test_bad_options(options):
     with pytest.raises((TypeError, ValueError), match=r"width|value|bytes"):
         nn.pad(np.ones((3, 3), np.uint8), **options)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "symmetric", "edge", "wrap"])
+@pytest.mark.parametrize(("shape", "widths"), [((8,), [(40_001, 20_003)]), ((2, 5, 3), [(0, 7), (333, 1000), (0, 0)])])
+def test_borders_of_many_periods(shape, widths, mode):
+    x = np.arange(np.prod(shape), dtype=np.float64).reshape(shape)
+    y = nn.pad(x, widths, mode)
+    np.testing.assert_array_equal(y, np.pad(x, widths, mode))
+    copies = np.bincount(y.astype(int).ravel()).reshape(shape)
+    np.testing.assert_array_equal(nn.pad_backward(np.ones_like(y), widths, mode), copies)

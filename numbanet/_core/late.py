@@ -179,7 +179,7 @@ def map_numbers(function: Callable[[float], object], value: Any, counts_integers
 
 @traced
 def _replay(tape: Pointer, given: Pointer, values: Pointer) -> Any:
-    holds, given = Variable(True), reinterpret(given, np.float64)
+    holds, given, values = Variable(True), reinterpret(given, np.float64), reinterpret(values, np.float64)
     for slot in loop(tape[0]):
         entry = tape + 1 + _ENTRY_WORDS * slot
         for code in cases(entry[0], range(_CONSTANT + 1)):

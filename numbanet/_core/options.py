@@ -4,11 +4,12 @@ import numbers
 import operator
 from collections.abc import Mapping
 from enum import Enum
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from .enums import SENTINELS
+from .late import Number
 from .sizes import is_open
 
 # Sizes stay below this, so that a kernel can add a few of them without overflow.
@@ -60,6 +61,9 @@ def read_integer(name: str, value: Any, least: int = -LARGEST_SIZE) -> int:
 
 
 def read_number(name: str, value: Any) -> float:
+    """A late number is passed on. It stays late under + - * / and comparisons, in a step and in a constant."""
+    if isinstance(value, Number):
+        return cast(float, value)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if not isinstance(value, numbers.Real):

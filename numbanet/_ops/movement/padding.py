@@ -10,6 +10,7 @@ from ..._core.calls import call
 from ..._core.casts import as_float, cast, float_dtypes
 from ..._core.dispatch import Key, offer
 from ..._core.enums import PaddingMode
+from ..._core.late import Number, as_scalar
 from ..._core.operation import Arguments, Axes, Reading, declare
 from ..._core.options import is_sequence, read_integer
 from ..._core.samples import Arrays, Sample
@@ -39,7 +40,9 @@ def _read_widths(widths: Any, ndim: int) -> Widths:
     return pairs * ndim if len(pairs) == 1 else pairs
 
 
-def _read_value(value: Any, dtype: np.dtype) -> np.ndarray:
+def _read_value(value: Any, dtype: np.dtype) -> np.ndarray | Number:
+    if isinstance(value, Number) and dtype in (np.float32, np.float64):
+        return as_scalar(value, dtype)
     if not isinstance(value, numbers.Number):
         array = as_array("value", value)
         if array.ndim:
@@ -69,7 +72,7 @@ def _read_pad(x: Form, *, widths: Any, mode: Any, value: Any) -> Reading:
     return Reading(y, _keyed(mode), widths=widths, mode=mode, value=value)
 
 
-def _plan_pad(key: Key, x: Tensor, *, widths: Widths, mode: PaddingMode | str, value: np.ndarray) -> Tensor:
+def _plan_pad(key: Key, x: Tensor, *, widths: Widths, mode: PaddingMode | str, value: np.ndarray | Number) -> Tensor:
     return padded(x, widths, mode, value)
 
 
@@ -109,7 +112,9 @@ offer("pad_backward", MAP, PAD_ROWS, modes=[PaddingMode.CONSTANT])
     gradient=_gradient,
     axes=Axes("widths"),
 )
-def pad(x: Any, widths: Any, mode: Any = "constant", *, value: Any = 0, out: np.ndarray | None = None) -> np.ndarray:
+def pad(
+    x: Any, widths: Any, mode: Any = "constant", *, value: complex = 0, out: np.ndarray | None = None
+) -> np.ndarray:
     """Extend each axis, as `numpy.pad` does; a negative width crops first.
 
     `widths` is an integer, one (before, after) pair, or a pair for each axis. `mode` is a `PaddingMode`, "edge" or

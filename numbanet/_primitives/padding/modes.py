@@ -16,28 +16,30 @@ def read_padding_mode(name: str, value: Any) -> PaddingMode | str:
     return read_enum(name, value, PaddingMode, also={"edge": "edge", "wrap": "wrap"})
 
 
-def source_indices(size: int, before: int, after: int, mode: PaddingMode | str) -> np.ndarray:
-    """For each cell of a padded axis, its position in the data as int64; `NO_SOURCE` where it holds the constant."""
-    require_memory(8 * (before + size + after), "the index of a padded axis")
-    return _sources(np.arange(-before, size + after, dtype=np.int64), size, mode)
+def repetition(size: int, mode: PaddingMode | str) -> tuple[int, int]:
+    """(period, mirror): position p repeats the lesser of p % period and mirror - p % period.
+
+    With a period of 1 it repeats the nearest edge, and with a period of 0 it holds the constant.
+    """
+    if mode is PaddingMode.CONSTANT:
+        return 0, 0
+    if mode == "edge" or size <= 1:
+        return 1, 0
+    if mode == "wrap":
+        return size, 2 * size
+    return (2 * size, 2 * size - 1) if mode is PaddingMode.SYMMETRIC else (2 * size - 2, 2 * size - 2)
 
 
 def border_indices(size: int, before: int, after: int, mode: PaddingMode | str) -> np.ndarray:
-    """`source_indices` of the added cells alone."""
+    """For each added cell of an axis, its position in the data as int64; `NO_SOURCE` where it holds the constant."""
     require_memory(8 * (before + after), "the index of a padded axis")
-    return _sources(np.r_[-before:0, size : size + after].astype(np.int64), size, mode)
+    positions, (period, mirror) = np.r_[-before:0, size : size + after].astype(np.int64), repetition(size, mode)
+    if period == 0 or positions.size == 0:
+        return np.full_like(positions, NO_SOURCE)
+    require_cells(size, mode)
+    return positions.clip(0, size - 1) if period == 1 else np.minimum(positions % period, mirror - positions % period)
 
 
-def _sources(position: np.ndarray, size: int, mode: PaddingMode | str) -> np.ndarray:
-    if mode is PaddingMode.CONSTANT or position.size == 0:
-        return np.where((position >= 0) & (position < size), position, NO_SOURCE)
-    if size == 0:
+def require_cells(size: int, mode: PaddingMode | str) -> None:
+    if size == 0 and mode is not PaddingMode.CONSTANT:
         raise ValueError("an empty axis has nothing to repeat: only the constant mode can pad it")
-    if mode == "edge" or size == 1:
-        return position.clip(0, size - 1)
-    if mode == "wrap":
-        return position % size
-    edge_repeats = mode is PaddingMode.SYMMETRIC
-    period = 2 * size if edge_repeats else 2 * size - 2
-    position %= period
-    return np.minimum(position, period - edge_repeats - position)

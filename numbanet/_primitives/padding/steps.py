@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.casts import CHUNK
+from ..._core.casts import CHUNK, fill_chunk
 from ..._core.dispatch import Key, offer, perform
 from ..._core.enums import PaddingMode
+from ..._core.late import Number
 from ..._core.program import Work, one_step
 from ..._core.sizes import Shape, larger_size
 from ..._core.tensors import Tensor, dense
+from ..._core.windows import ceil_div
 from ..map.cells import as_words
 from ..map.promotion import summable
 from ..map.views import sliced
 from ..map.walks import cut, line_lanes, strides_of
 from .kernels import PaddedAxis, Padding, fold_padding, pad_rows
-from .modes import border_indices
+from .modes import repetition, require_cells
 
 Widths = Sequence[tuple[int, int]]
 
@@ -28,12 +30,20 @@ offer("padding_gradient", FOLD_PADDING)
 
 def _padded_axes(
     sizes: Sequence[int], widths: Widths, strides: Sequence[int], mode: PaddingMode | str
-) -> tuple[list[PaddedAxis], np.ndarray]:
-    """The axes, and the table of sources that they share."""
-    borders = [border_indices(size, *pair, mode) for size, pair in zip(sizes, widths)]
-    starts = np.cumsum([0, *map(len, borders)]).tolist()
-    axes = [PaddedAxis(size, *pair, *rest) for size, pair, *rest in zip(sizes, widths, strides, starts)]
-    return axes, np.concatenate(borders)
+) -> list[PaddedAxis]:
+    for size, pair in zip(sizes, widths):
+        if any(pair):
+            require_cells(size, mode)
+    return [PaddedAxis(size, *pair, step, *repetition(size, mode)) for size, pair, step in zip(sizes, widths, strides)]
+
+
+def _pattern(y: Tensor, value: Any) -> Tensor:
+    count = line_lanes(as_words(y)) + 1
+    if not isinstance(value, Number):
+        return as_words(y.program.constant(np.full(count, value, y.dtype)))
+    pattern = y.program.tensor(count, y.dtype)
+    y.program.step(fill_chunk, 1, pattern, count, value, cycles=1)
+    return as_words(pattern)
 
 
 def positive(widths: Widths, sign: int = 1) -> Widths:
@@ -57,20 +67,21 @@ def padded(x: Tensor, widths: Widths, mode: PaddingMode | str = PaddingMode.CONS
     first = sum(positions.start * stride for positions, stride in zip(kept, strides))
     words = max(x.dtype.itemsize // 8, 1)
     strides = [0, *[stride * words for stride in strides]]
-    (*outer, rows, columns), borders = _padded_axes([1, *sizes[:rank]], [(0, 0), *added[:rank]], strides, mode)
+    *outer, rows, columns = _padded_axes([1, *sizes[:rank]], [(0, 0), *added[:rank]], strides, mode)
     *planes, height, width = (1, *y.shape[:rank])
     grid = cut(math.prod(planes), height, width, max(CHUNK // columns.stride, 1))
     table = program.constant(outer[:0:-1], np.int64)
-    padding = Padding(grid, table, len(outer[1:]), rows, columns, program.constant(borders))
-    pattern = as_words(program.constant(np.full(line_lanes(as_words(y)) + 1, value, x.dtype)))
-    arguments = as_words(x.at(first)), as_words(y), padding, pattern if mode is PaddingMode.CONSTANT else None
+    is_constant = mode is PaddingMode.CONSTANT
+    fillers = (_pattern(y, value), None) if is_constant else (None, program.scratch(grid.task_columns, np.int64))
+    arguments = as_words(x.at(first)), as_words(y), Padding(grid, table, len(outer[1:]), rows, columns), *fillers
     perform(Key("padding"), Work(program, grid.tasks, arguments, y.nbytes / 16))
     return y
 
 
 def _most_copies(size: int, before: int, after: int, mode: PaddingMode | str) -> int:
-    """How often the most repeated cell of an axis appears in the padded one."""
-    return 1 + int(np.bincount(border_indices(size, before, after, mode)).max(initial=0))
+    """A bound on how often a cell of an axis appears in the padded one."""
+    period, _ = repetition(size, mode)
+    return min(1 + before + after, ceil_div(before + size + after, period) * (1 if period == size else 2))
 
 
 def _folded(dy: Tensor, widths: Widths, mode: PaddingMode | str) -> Tensor:
@@ -87,9 +98,9 @@ def _folded(dy: Tensor, widths: Widths, mode: PaddingMode | str) -> Tensor:
         shape[two] = [size - sum(pair) for size, pair in zip(shape[two], widths[two])]
         dx = program.tensor(shape, dy.dtype)
         if dx.size:
-            (rows, columns), borders = _padded_axes(shape[two], widths[two], strides_of(shape)[two], mode)
+            rows, columns = _padded_axes(shape[two], widths[two], strides_of(shape)[two], mode)
             grid = cut(math.prod(shape[: last - 1]), rows.size, 1, max(CHUNK // rows.stride, 1))
-            arguments = dy, dx, grid, rows, columns, program.constant(borders)
+            arguments = dy, dx, grid, rows, columns
             perform(Key("padding_gradient"), Work(program, grid.tasks, arguments, dy.nbytes / 16))
         dy, widths[two] = dx, [(0, 0), (0, 0)]
     return dy.at(0, dy.shape[1:])
