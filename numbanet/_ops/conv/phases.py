@@ -100,5 +100,6 @@ def offer_by_phases(algorithm: Enum, general: Candidate[Correlation], *others: C
     key = Key("conv_phase", algorithm)
     offer(key.operation, general, *others, modes=[algorithm])
     # The algorithm's own keys list them all, and the first stands for the whole recipe.
-    listed = [replace(other, refusal=lambda problem: "it takes one phase at a time") for other in others]
+    reason = "it takes one phase at a time"
+    listed = [replace(other, refusal=lambda problem: general.refusal(problem) or reason) for other in others]
     offer_algorithm(algorithm, replace(general, recipes=partial(_by_phases, key)), *listed)
