@@ -1,7 +1,8 @@
 """The dispatch table: every kernel that can run, as a candidate for the keys whose work it can do."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
@@ -30,7 +31,15 @@ class Recipe(NamedTuple):
     workspace_bytes: int = 0  # where that grows with the problem
 
 
-Recipes = Callable[[Problem, Kernel], Iterable[Recipe]]
+class Estimate(NamedTuple):
+    """Stands for recipes that take time to work out, which is spent only if their least cycles could win."""
+
+    cycles: float
+    recipes: Callable[[], Iterable["Recipe | Estimate"]]
+    workspace_bytes: int = 0
+
+
+Recipes = Callable[[Problem, Kernel], Iterable[Recipe | Estimate]]
 
 
 def _accepts(problem: object) -> None:
@@ -87,32 +96,35 @@ def refusal(key: Key, problem: object) -> str | None:
     return None if None in reasons else reasons[-1]
 
 
-def choose(
-    keys: Sequence[Key], problem: object, most_bytes: float = float("inf"), to_beat: tuple[Key, Recipe] | None = None
-) -> tuple[Key, Recipe] | None:
-    """The cheapest recipe of any candidate of these keys that accepts the problem; the first, among equals.
-
-    `to_beat` is an earlier choice, which comes first.
-    """
-    offers = [to_beat] if to_beat else []
-    offers += [
-        (key, recipe)
-        for key in keys
-        for candidate in _table[key]
-        if candidate.refusal(problem) is None
-        for recipe in candidate.recipes(problem, candidate.kernel)
-        if recipe.workspace_bytes <= most_bytes
-    ]
-    return _cheapest(offers) if offers else None
+def _offers(problems: Mapping[Key, object]) -> Iterator[tuple[Key, Recipe | Estimate]]:
+    for key, problem in problems.items():
+        for candidate in _table[key]:
+            if candidate.refusal(problem) is None:
+                for recipe in candidate.recipes(problem, candidate.kernel):
+                    yield key, recipe
+                    if recipe.cycles == 0 and isinstance(recipe, Recipe):
+                        return
 
 
-def _cheapest(offers: Sequence[tuple[Key, Recipe]]) -> tuple[Key, Recipe]:
-    return min(offers, key=lambda offer: offer[1].cycles)
+def choose(problems: Mapping[Key, object], most_bytes: float = math.inf) -> tuple[Key, Recipe] | None:
+    """The cheapest recipe of any candidate that accepts its key's problem; the first, among equals."""
+    offers = [offer for offer in _offers(problems) if offer[1].workspace_bytes <= most_bytes]
+    while offers:
+        key, recipe = offers[index := _cheapest(offers)]
+        if isinstance(recipe, Recipe):
+            return key, recipe
+        offers[index : index + 1] = [(key, each) for each in recipe.recipes() if each.workspace_bytes <= most_bytes]
+    return None
+
+
+def _cheapest(offers: Sequence[tuple[Key, Recipe | Estimate]]) -> int:
+    cycles = [recipe.cycles for _, recipe in offers]
+    return cycles.index(min(cycles))
 
 
 def recipe_for(key: Key, problem: object) -> Recipe:
     """`choose`, for a key with a candidate that is known to accept the problem."""
-    chosen = choose([key], problem)
+    chosen = choose({key: problem})
     assert chosen, (key, refusal(key, problem))
     return chosen[1]
 

@@ -1,5 +1,6 @@
 """Reads options: enums, integers, sizes and axes. Each error names the argument, what came and what fits."""
 
+import functools
 import numbers
 import operator
 from collections.abc import Mapping
@@ -17,11 +18,16 @@ LARGEST_SIZE = 1 << 48
 
 
 def is_integer(value: Any) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+    return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
 
 
 def is_sequence(value: Any) -> bool:
-    return isinstance(value, tuple | list | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    return isinstance(value, (tuple, list, range)) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+@functools.cache
+def _by_name(enums: tuple[type[Enum], ...]) -> dict[str, Enum]:
+    return {name.lower(): member for enum in reversed(enums) for name, member in enum.__members__.items()}
 
 
 def read_enum(
@@ -33,14 +39,13 @@ def read_enum(
     elif isinstance(value, str) and also and value.lower() in also:
         return also[value.lower()]
     elif isinstance(value, str):
-        named = (item for enum in enums for item in enum.__members__.items())
-        member = next((member for key, member in named if key.lower() == value.lower()), None)
+        member = _by_name(enums).get(value.lower())
     elif is_integer(value) and not isinstance(value, Enum):
         member = next((member for member in enums[0] if member.value == value), None)
     else:
         expected = " or ".join(enum.__name__ for enum in enums)
         raise TypeError(f"{name} must be a {expected}, or the name or number of one, not {value!r}")
-    if member is None or member.name in SENTINELS:
+    if member is None or member._name_ in SENTINELS:
         valid = [member.name.lower() for enum in enums for member in enum if member.name not in SENTINELS]
         valid = [text for text in valid if text != unlisted]
         raise ValueError(
@@ -51,7 +56,7 @@ def read_enum(
 
 def read_integer(name: str, value: Any, least: int = -LARGEST_SIZE) -> int:
     """An open size is passed on, to be checked when it is known."""
-    if is_open(value):
+    if (type(value) is int and least <= value <= LARGEST_SIZE) or is_open(value):
         return value
     if not is_integer(value):
         raise TypeError(f"{name} must be an integer, not {value!r}")
@@ -66,7 +71,7 @@ def read_number(name: str, value: Any) -> float:
         return cast(float, value)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
-    if not isinstance(value, numbers.Real):
+    if type(value) is not float and not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a real number, not {value!r}")
     try:
         return float(value)
@@ -86,7 +91,7 @@ def read_sizes(name: str, value: Any, rank: int, least: int = 1) -> tuple[int, .
         return (read_integer(name, value, least),) * rank
     if len(value) != rank:
         raise ValueError(f"{name} must be one integer or {rank}, one per spatial axis, not {value!r}")
-    return tuple(read_integer(name, size, least) for size in value)
+    return tuple([read_integer(name, size, least) for size in value])
 
 
 def read_shape(name: str, value: Any) -> tuple[int, ...]:

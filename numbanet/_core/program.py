@@ -1,11 +1,13 @@
 """What planners write into: a list of steps over symbolic tensors. One operation or a whole network, it is the same."""
 
+import functools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._runtime.jit import Kernel
 from .._runtime.memory import require_memory
@@ -14,6 +16,14 @@ from .arrays import clean, require_numeric
 from .dispatch import Candidate, Key, is_offered, unrivalled
 from .steps import Label, Step, encode
 from .tensors import Buffer, Role, Tensor
+
+_SURELY_FITS = 1 << 24  # bytes
+
+
+@functools.lru_cache(64)
+def _numeric(dtype: DTypeLike) -> np.dtype:
+    require_numeric("an array", np.dtype(dtype))
+    return np.dtype(dtype)
 
 
 class Program:
@@ -28,13 +38,13 @@ class Program:
         self._condition = ALWAYS_FLAG
 
     def _allocate(self, role: Role, shape: Any, dtype: Any, contents: np.ndarray | None = None) -> Tensor:
-        shape, dtype = tuple(map(int, shape)) if isinstance(shape, tuple | list) else (int(shape),), np.dtype(dtype)
-        require_numeric("an array", dtype)
+        shape, dtype = tuple(map(int, shape)) if isinstance(shape, (tuple, list)) else (int(shape),), _numeric(dtype)
         size = math.prod(shape) * dtype.itemsize
-        if role is not Role.INPUT:
-            require_memory(size, f"an array of shape {shape}")
-        if math.prod(filter(None, shape)) * dtype.itemsize >= 1 << 62:
-            raise ValueError(f"an array of shape {shape} is too large to address")
+        if not 0 < size <= _SURELY_FITS:
+            if role is not Role.INPUT:
+                require_memory(size, f"an array of shape {shape}")
+            if math.prod(filter(None, shape)) * dtype.itemsize >= 1 << 62:
+                raise ValueError(f"an array of shape {shape} is too large to address")
         return Tensor(self, Buffer(role, size, contents), shape, dtype)
 
     def input(self, shape: tuple[int, ...], dtype: Any) -> Tensor:

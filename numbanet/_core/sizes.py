@@ -7,6 +7,7 @@ asks `differ` and `is_below`, which say no until the sizes are known. Rules run 
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -135,18 +136,20 @@ def value_of(size: Size, shapes: Sequence[Shape]) -> int:
 
 
 def is_open(*sizes: object) -> bool:
-    return any(isinstance(size, Size) for size in sizes)
+    return Size in map(type, sizes)
 
 
 def differ(a: int | Shape, b: int | Shape) -> bool:
     """Whether two sizes, or two shapes, are known to differ."""
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) != len(b) or any(map(differ, a, b))
-    return not is_open(a, b) and a != b
+    return type(a) is not Size and type(b) is not Size and a != b
 
 
 def are_equal(a: int | Shape, b: int | Shape) -> bool:
     """Whether two sizes, or two shapes, are known to be equal."""
+    if type(a) is type(b) is int:
+        return a == b
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(are_equal, a, b))
     return isinstance(a, int | np.integer | Size) and isinstance(b, int | np.integer | Size) and _terms(a) == _terms(b)
@@ -154,12 +157,12 @@ def are_equal(a: int | Shape, b: int | Shape) -> bool:
 
 def is_below(a: int, b: int) -> bool:
     """Whether `a` is known to be less than `b`."""
-    return not is_open(a, b) and a < b
+    return type(a) is not Size and type(b) is not Size and a < b
 
 
 def is_empty(shape: Shape) -> bool:
     """Whether an array of this shape is known to have no elements."""
-    return any(are_equal(size, 0) for size in shape)
+    return 0 in [size for size in shape if type(size) is not Size]
 
 
 def larger_size(a: int, b: int) -> int:
@@ -181,6 +184,8 @@ def sliced_size(size: int, part: slice) -> int:
 
 def broadcast_shapes(*shapes: Shape) -> Shape | None:
     """As in NumPy; None if they are known not to fit."""
+    if not is_open(*itertools.chain(*shapes)) and len({*shapes, ()}) <= 2:
+        return max(shapes, key=len)
     rank, result = max(map(len, shapes)), []
     for sizes in zip(*[(1,) * (rank - len(shape)) + shape for shape in shapes]):
         known = {size for size in sizes if not is_open(size)} - {1}

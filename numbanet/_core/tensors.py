@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,6 +14,8 @@ from .sizes import Shape
 
 if TYPE_CHECKING:
     from .program import Program
+
+_NO_BYTES = np.dtype([])
 
 
 class Shaped:
@@ -29,7 +31,7 @@ class Shaped:
         return math.prod(self.shape)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)  # never changed, but a frozen one takes thrice as long to make
 class Form(Shaped):
     """What a rule sees of an array. Sizes may be open."""
 
@@ -52,7 +54,7 @@ class Buffer:
     contents: np.ndarray | None = None
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Tensor(Shaped):
     """A C-contiguous array in a program. A kernel receives it as a pointer to its first element."""
 
@@ -64,21 +66,21 @@ class Tensor(Shaped):
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def reshape(self, *shape: Any) -> Tensor:
-        sizes = np.broadcast_to(0, self.shape).reshape(*shape).shape
-        return replace(self, shape=sizes)
+        sizes = np.empty(self.shape, _NO_BYTES).reshape(*shape).shape
+        return Tensor(self.program, self.buffer, sizes, self.dtype, self.offset)
 
     def view(self, dtype: Any) -> Tensor:
         """The same bytes as another dtype; flat, if that has another size."""
         dtype = np.dtype(dtype)
-        same_size = dtype.itemsize == self.dtype.itemsize
-        return replace(self, dtype=dtype, shape=self.shape if same_size else (self.nbytes // dtype.itemsize,))
+        shape = self.shape if dtype.itemsize == self.dtype.itemsize else (self.nbytes // dtype.itemsize,)
+        return Tensor(self.program, self.buffer, shape, dtype, self.offset)
 
     def at(self, start: int, shape: tuple[int, ...] = ()) -> Tensor:
         """The part of this shape that begins `start` elements in."""
-        return replace(self, shape=shape, offset=self.offset + start * self.dtype.itemsize)
+        return Tensor(self.program, self.buffer, shape, self.dtype, self.offset + start * self.dtype.itemsize)
 
 
 class Deferred(Shaped):

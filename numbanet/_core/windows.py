@@ -12,7 +12,7 @@ def ceil_div(numerator: int, denominator: int) -> int:
 
 
 def round_up(size: int, multiple: int) -> int:
-    return ceil_div(size, multiple) * multiple
+    return -(-size // multiple) * multiple
 
 
 class Axis(NamedTuple):
@@ -88,7 +88,7 @@ def read_axes(
                 f"the kernel spans {axis.span} cells along spatial axis {number}, "
                 f"but the input has only {axis.size + before + after} there, padding included"
             )
-        axes.append(axis._replace(outputs=outputs, before=before, after=after))
+        axes.append(Axis(axis.size, outputs, axis.kernel, axis.stride, axis.dilation, before, after))
     return tuple(axes)
 
 

@@ -1,5 +1,7 @@
 """From the `algorithm` argument to the keys of the dispatch table among which a call chooses."""
 
+import functools
+import math
 from collections.abc import Iterable
 from enum import Enum
 from typing import Any, NamedTuple
@@ -16,8 +18,10 @@ _OPERATIONS: dict[type[Enum], tuple[str, ...]] = {
     BwdDataConvAlg: ("conv_backward_data", "conv_transpose"),
     BwdFilterConvAlg: ("conv_backward_filter",),
 }
-_TRANSFORMING = {"FFT", "FFT_TILING", "WINOGRAD", "WINOGRAD_NONFUSED"}
-_WORTH_TRANSFORMING = 10_000  # cycles; below them, weighing the transforms would take longer than they can save
+_WINOGRAD = frozenset({"WINOGRAD", "WINOGRAD_NONFUSED"})
+_TRANSFORMING = _WINOGRAD | {"FFT", "FFT_TILING"}
+_WORTH_TRANSFORMING = 200_000  # flops; the guard's steps alone take as long
+_FEW_TERMS = 49  # summing so many takes less than the transforms' passes over a pixel
 
 # `auto` passes over a recipe whose workspace grows with the problem once it would take more than this.
 _AUTO_WORKSPACE_BYTES = 64 << 20
@@ -45,7 +49,7 @@ def read_algorithm(algorithm: Any, family: type[Enum], is_exact: bool = False) -
 
 
 def _require_able(key: Key, family: type[Enum], problem: Problem) -> None:
-    if key.mode is not None and (reason := refusal(key, problem)):
+    if key.mode and (reason := refusal(key, problem)):
         able = [member.name for member in family if not refusal(key._replace(mode=member), problem)]
         raise UnsupportedError(f"{key.mode.name} cannot do this convolution: {reason}. These can: {', '.join(able)}")
 
@@ -55,21 +59,37 @@ def reason_of(error: UnsupportedError) -> str:
     return str(error).partition(": ")[2].partition(". These can")[0]
 
 
+@functools.cache
+def _keys(key: Key, family: type[Enum], names: frozenset[str] | None = None) -> tuple[Key, ...]:
+    """Those of the algorithms with these names, or else of the ones that sum directly."""
+    members = (m for m in family if (m.name in names if names else m.name not in _TRANSFORMING))
+    return tuple(key._replace(mode=member) for member in members)
+
+
+def _transforms_worth_weighing(key: Key, family: type[Enum], problem: Problem) -> tuple[Key, ...]:
+    """Weighing them takes longer than many a convolution, so a formula rules out those that cannot pay."""
+    terms = problem.channels * problem.filters * problem.w.taps  # of a pixel in a group
+    if problem.w.taps == 1 or terms <= _FEW_TERMS or problem.geometry.flops < _WORTH_TRANSFORMING:
+        return ()
+    return _keys(key, family, _TRANSFORMING if max(problem.kernel) > 3 else _WINOGRAD)
+
+
 def solve(key: Key, wanted: Wanted, problem: Problem) -> None:
     """Add the steps of the wanted algorithm, or of the cheapest, and label them with it. An empty problem has none."""
-    _require_able(key, wanted.family, problem)
     if wanted.member is not None:
+        _require_able(key, wanted.family, problem)
         if not problem.is_empty:
             perform(key, problem)
         return
-    direct = [key._replace(mode=member) for member in wanted.family if member.name not in _TRANSFORMING]
+    direct = _keys(key, wanted.family)
     if problem.is_empty:
         problem.program.label.key = direct[0]
         return
-    best = choose(direct, problem)
-    if best and wanted.may_transform and problem.w.taps > 1 and best[1].cycles > _WORTH_TRANSFORMING:
-        transforms = [key._replace(mode=member) for member in wanted.family if member.name in _TRANSFORMING]
-        best = choose(transforms, problem.guarded(), min(_AUTO_WORKSPACE_BYTES, memory_limit() // 4), best)
+    problems, most_bytes = dict.fromkeys(direct, problem), math.inf
+    if wanted.may_transform and (transforms := _transforms_worth_weighing(key, wanted.family, problem)):
+        problems |= dict.fromkeys(transforms, problem.guarded())
+        most_bytes = min(_AUTO_WORKSPACE_BYTES, memory_limit() // 4)
+    best = choose(problems, most_bytes)
     assert best
     problem.program.label.key, recipe = best
     recipe.emit()

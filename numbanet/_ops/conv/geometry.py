@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 from ..._core.enums import DataFormat, FilterFormat, PaddingMode
 from ..._core.layouts import Layout, read_layout
@@ -15,8 +15,7 @@ from ..._primitives.padding.modes import read_padding_mode
 Entry = TypeVar("Entry")
 
 
-@dataclass(frozen=True)
-class FilterShape:
+class FilterShape(NamedTuple):
     format: FilterFormat
     outputs: int
     inputs: int  # per group
@@ -45,22 +44,23 @@ class FilterShape:
         return self.inputs * self.taps, 1, self.inputs
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Geometry:
     x: Layout
     w: FilterShape
     axes: tuple[Axis, ...]
     groups: int
     padding_mode: PaddingMode | str
+    y: Layout = field(init=False)
 
-    @property
-    def y(self) -> Layout:
-        return self.x._replace(channels=self.w.outputs, spatial=tuple(axis.outputs for axis in self.axes))
+    def __post_init__(self) -> None:
+        x, outputs = self.x, tuple([axis.outputs for axis in self.axes])
+        self.y = Layout(x.format, x.batch, self.w.outputs, outputs, x.has_batch, x.has_channels)
 
     @property
     def flops(self) -> int:
         """Of the direct sums, in any direction."""
-        return 2 * math.prod(self.y.shape) * self.w.inputs * self.w.taps
+        return 2 * self.y.batch * self.y.channels * self.y.pixels * self.w.inputs * self.w.taps
 
 
 def by_axis(layout: Layout, spatial: Iterable[Entry], other: Entry) -> tuple[Entry, ...]:

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from ..._core.casts import as_float, cast
 from ..._core.dispatch import Key, offer
 from ..._core.enums import BwdDataConvAlg, DataFormat, PaddingMode, ReduceMode
@@ -44,10 +46,10 @@ def _correlate(key: Key, x: Tensor, w: Tensor, sink: Sink, sums: Sums, take_fini
         sink,
         geometry,
         prepared=w.buffer.role is Role.CONSTANT,
-        order=tuple(range(geometry.w.taps if w.size else 0)),
+        order=np.arange(geometry.w.taps if w.size else 0),
         take_finish=take_finish,
     )
-    if problem.is_empty and sink.data.size:
+    if sink.data.size and problem.is_empty:
         sizes = target.batch, *(1,) * (3 - target.rank), *target.spatial
         emit_empty_sums(sink, problem.y_strides, sizes, target.channels)
     solve(key, sums.wanted, problem)

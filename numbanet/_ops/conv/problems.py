@@ -25,17 +25,18 @@ class Strides(NamedTuple):
 
 
 def strides_of(layout: Layout) -> Strides:
-    sizes = (1,) * (3 - layout.rank) + layout.spatial
-    unit = layout.channels if layout.channels_last else 1
-    spatial = [unit * math.prod(sizes[axis + 1 :]) for axis in range(3)]
-    return Strides((layout.channels * layout.pixels, *spatial), 1 if layout.channels_last else layout.pixels)
+    depth, height, width = (1, 1, *layout.spatial)[-3:]
+    pixels = depth * height * width
+    unit, channel = (layout.channels, 1) if layout.channels_last else (1, pixels)
+    return Strides((layout.channels * pixels, unit * height * width, unit * width, unit), channel)
 
 
 def four_axes(batch: int, axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
     """A stride or a dilation that is never used becomes 1, since it could be large enough to overflow an offset."""
-    used = (
-        a._replace(stride=a.stride if a.outputs > 1 else 1, dilation=a.dilation if a.kernel > 1 else 1) for a in axes
-    )
+    used = [
+        Axis(size, outputs, kernel, stride if outputs > 1 else 1, dilation if kernel > 1 else 1, before, after)
+        for size, outputs, kernel, stride, dilation, before, after in axes
+    ]
     return Axis(batch, batch), *three_axes(tuple(used))
 
 
@@ -54,7 +55,7 @@ class Filters(NamedTuple):
         return self._replace(filter_step=self.channel_step, channel_step=self.filter_step)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Problem:
     """x ⋆ w = y, of which one is unknown. `channels` and `filters` count one group's."""
 
@@ -71,35 +72,24 @@ class Problem:
     geometry: Geometry  # as the user gave it, which is what the limits of an algorithm are stated for
     # Set by `auto`: a recipe that mixes an output with its neighbours must then mend those that it spoils.
     is_guarded: bool = False
+    # These follow from the fields above.
+    program: Program = field(init=False)
+    dtype: np.dtype = field(init=False)
+    lanes: int = field(init=False)
+    outputs: Four = field(init=False)
+    kernel: Four = field(init=False)
+    taps: int = field(init=False)
 
-    @property
-    def program(self) -> Program:
-        return self.x.program
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.x.dtype
-
-    @property
-    def lanes(self) -> int:
-        return lanes(self.dtype)
-
-    @property
-    def outputs(self) -> Four:
-        return tuple(axis.outputs for axis in self.axes)
-
-    @property
-    def kernel(self) -> Four:
-        return tuple(axis.kernel for axis in self.axes)
-
-    @property
-    def taps(self) -> int:
-        return math.prod(self.kernel)
+    def __post_init__(self) -> None:
+        self.program, self.dtype, self.lanes = self.x.program, self.x.dtype, lanes(self.x.dtype)
+        _, self.outputs, self.kernel, *_ = zip(*self.axes)
+        self.taps = math.prod(self.kernel)
 
     @property
     def is_empty(self) -> bool:
         """Whether there is nothing to sum."""
-        return 0 in (*self.geometry.x.shape, *self.geometry.y.shape)
+        x, y = self.geometry.x, self.geometry.y
+        return 0 in (x.batch, x.channels, y.channels, *x.spatial, *y.spatial)
 
     @property
     def is_depthwise(self) -> bool:
@@ -110,6 +100,8 @@ class Problem:
 
     def flattened(self) -> Self:
         """Merge neighbouring axes that the kernel does not reach across into the width, for longer rows."""
+        if self.kernel[3] > 1:
+            return self
         axes, x_steps, y_steps = list(self.axes), self.x_strides.pixel, self.y_strides.pixel
         for index in (2, 1, 0):
             outer, width = axes[index], axes[3]
@@ -122,14 +114,14 @@ class Problem:
         return replace(self, axes=tuple(axes))
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Correlation(Problem):
     """y is unknown, and goes to `sink`. For the data gradient, `x` is dy and y is dx, under the forward `axes`."""
 
     # Whether the weights are known in advance, so that packing them is free.
     prepared: bool = False
     # The problem's tap t is stored tap order[first_tap + t]. Problems that share an order share their packed weights.
-    order: tuple[int, ...] = ()
+    order: np.ndarray = field(kw_only=True)
     first_tap: int = 0
     packed: dict[str, Tensor] = field(default_factory=dict)
     # Only for a problem that is all of y, and whose sums nothing else reads.
@@ -144,10 +136,10 @@ class Correlation(Problem):
 
     @property
     def stored_taps(self) -> np.ndarray:
-        return np.array(self.order[self.first_tap : self.first_tap + self.taps], np.int64)
+        return np.asarray(self.order[self.first_tap : self.first_tap + self.taps], np.int64)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class FilterGradient(Problem):
     """w is unknown: `sink` takes it, laid out as `w` says."""
 

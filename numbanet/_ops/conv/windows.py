@@ -1,7 +1,9 @@
 """Plans boxes of outputs, and the windows of input that they read."""
 
+import functools
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,23 +38,28 @@ class Boxes(NamedTuple):
 
 def box_choices(outputs: Four, most: int, multiples: Four = (1, 1, 1, 1), least: int = 1) -> Iterator[Boxes]:
     """Boxes of whole rows where possible, from `most` cells down to about `least`. A cell is `multiples` outputs."""
-    cells, seen = tuple(map(ceil_div, outputs, multiples)), set[Four]()
+    cells, last = list(map(ceil_div, outputs, multiples)), None
     limit = min(most, math.prod(cells))
-    while not seen or limit >= least:
-        size, room = [], limit
-        for count in reversed(cells):
-            size.append(balanced(count, room))
-            room = room // count
-        box = tuple(cell * multiple for cell, multiple in zip(reversed(size), multiples))
-        if box not in seen:
-            seen.add(box)
-            yield Boxes(outputs, box)
-        limit = limit * 2 // 3
+    while not last or limit >= least:
+        size, room = [1, 1, 1, 1], limit
+        for axis in 3, 2, 1, 0:
+            if room < cells[axis]:
+                size[axis] = balanced(cells[axis], room)
+                break
+            size[axis], room = cells[axis], room // cells[axis]
+        if size != last:
+            yield Boxes(outputs, tuple(map(operator.mul, size, multiples)))
+        last, limit = size, limit * 2 // 3
 
 
 def compact_boxes(outputs: Four, height: int, width: int) -> Boxes:
     """Small boxes that lie close around a spot: so many lines of a plane, or as many outputs of a single line."""
     return Boxes(outputs, (1, 1, height, width) if 2 * outputs[2] >= height else (1, 1, 1, height * width))
+
+
+def all_sums(offsets: Iterable[np.ndarray]) -> np.ndarray:
+    """The sum of one offset along each axis, for every combination in row-major order."""
+    return functools.reduce(np.add.outer, offsets, np.zeros(1, np.int64)).ravel()
 
 
 class WindowAxis(NamedTuple):
@@ -85,17 +92,18 @@ class _Cut(NamedTuple):
     output_step: int
 
 
-def _cut(axis: Axis, box: int, adjacent: bool) -> _Cut:
+@functools.lru_cache(4096)
+def _cut(kernel: int, stride: int, dilation: int, box: int, adjacent: bool) -> _Cut:
     """The smallest arrangement of the inputs that `box` outputs read; with `adjacent`, outputs are a cell apart."""
-    if axis.kernel == 1:
-        return _Cut(1, box, axis.stride, 1)
-    unit = math.gcd(axis.stride, axis.dilation)
-    period, reach = axis.stride // unit, axis.dilation // unit
-    by_tap = _Cut(axis.kernel, box, axis.stride, 1)
+    by_tap = _Cut(kernel, box, stride, 1)
+    if kernel == 1:
+        return by_tap
+    unit = math.gcd(stride, dilation)
+    period, reach = stride // unit, dilation // unit
     if adjacent:
-        shared = _Cut(min(period, axis.kernel), box + (axis.kernel - 1) // period * reach, axis.stride, 1)
+        shared = _Cut(min(period, kernel), box + (kernel - 1) // period * reach, stride, 1)
     else:
-        shared = _Cut(1, (box - 1) * period + (axis.kernel - 1) * reach + 1, unit, period)
+        shared = _Cut(1, (box - 1) * period + (kernel - 1) * reach + 1, unit, period)
     return by_tap if by_tap.phases * box < shared.phases * shared.length else shared
 
 
@@ -111,9 +119,9 @@ class WindowPlan:
         pitch: int | None,
         mode: PaddingMode | str | None = None,
     ) -> None:
-        self._axes, self._source, self._dtype, self._pitch = axes, source, dtype, pitch
-        self._mode = PADDING_MODES.index(mode or PaddingMode.CONSTANT)
-        self._cuts = [_cut(axis, size, pitch is None and i == 3) for i, (axis, size) in enumerate(zip(axes, box))]
+        self._axes, self._source, self._dtype, self._pitch, self._mode = axes, source, dtype, pitch, mode
+        adjacent = False, False, False, pitch is None
+        self._cuts = [_cut(a.kernel, a.stride, a.dilation, size, flag) for a, size, flag in zip(axes, box, adjacent)]
         self._cells = [cut.phases * cut.length for cut in self._cuts]
         self.pixels = math.prod(self._cells)
         self.channel_step = spread_out(self.pixels + lanes(dtype), dtype) if pitch is None else 1
@@ -126,6 +134,11 @@ class WindowPlan:
     def of_y(cls, problem: Problem, box: Four, pitch: int | None) -> "WindowPlan":
         axes = tuple(Axis(size, size) for size in problem.outputs)
         return cls(axes, box, problem.y_strides, problem.dtype, pitch)
+
+    def with_pitch(self, pitch: int) -> "WindowPlan":
+        """Of one that has a pitch. It is changed in place."""
+        self._pitch = pitch
+        return self
 
     def elements(self, channels: int) -> int:
         return channels * self.channel_step if self._pitch is None else self.pixels * self._pitch
@@ -144,11 +157,12 @@ class WindowPlan:
 
     @property
     def cell_steps(self) -> Four:
-        return tuple((self._pitch or 1) * math.prod(self._cells[axis + 1 :]) for axis in range(4))
+        (_, depth, height, width), pitch = self._cells, self._pitch or 1
+        return pitch * width * height * depth, pitch * width * height, pitch * width, pitch
 
     @property
     def output_steps(self) -> Four:
-        return tuple(cut.output_step * step for cut, step in zip(self._cuts, self.cell_steps))
+        return tuple([cut.output_step * step for cut, step in zip(self._cuts, self.cell_steps)])
 
     def tap_cells(self, index: int, taps: Any) -> Any:
         axis, cut = self._axes[index], self._cuts[index]
@@ -157,18 +171,21 @@ class WindowPlan:
     @property
     def tap_steps(self) -> Four:
         """From one tap to the next along each axis, in a window of whole pixels."""
-        return tuple(self.tap_cells(axis, 1) * step for axis, step in enumerate(self.cell_steps))
+        return tuple([self.tap_cells(axis, 1) * step for axis, step in enumerate(self.cell_steps)])
 
     @property
     def tap_offsets(self) -> np.ndarray:
         """Where each tap of the box's first output lies."""
-        taps = np.ix_(*[np.arange(axis.kernel) for axis in self._axes])
-        return np.ravel(sum(self.tap_cells(i, taps[i]) * step for i, step in enumerate(self.cell_steps)))
+        along = enumerate(zip(self._axes, self.cell_steps))
+        return all_sums(self.tap_cells(i, np.arange(axis.kernel)) * step for i, (axis, step) in along if axis.kernel > 1)
 
     @property
     def window(self) -> Window:
-        axes = tuple(
-            WindowAxis(a.size, a.stride, a.before, cut.phases, a.dilation, cut.length, cut.step, *steps)
-            for a, cut, *steps in zip(self._axes, self._cuts, self._source.pixel, self.cell_steps, self.output_steps)
-        )
-        return Window(axes, self._source.channel, self.channel_step, self._mode)
+        axes = [
+            WindowAxis(a.size, a.stride, a.before, phases, a.dilation, length, step, source, cell, cell * output)
+            for a, (phases, length, step, output), source, cell in zip(
+                self._axes, self._cuts, self._source.pixel, self.cell_steps
+            )
+        ]
+        mode = PADDING_MODES.index(self._mode or PaddingMode.CONSTANT)
+        return Window(tuple(axes), self._source.channel, self.channel_step, mode)

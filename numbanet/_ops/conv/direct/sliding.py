@@ -6,18 +6,17 @@ depthwise problem, or else along the width.
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...._core.dispatch import Candidate, Recipe
+from ...._core.dispatch import Candidate, Estimate, Recipe
 from ...._core.steps import Static
 from ...._core.tensors import Tensor
 from ...._core.windows import ceil_div, round_up
 from ...._primitives.product.costs import (
     LOAD_CYCLES,
-    NOMINAL_CORES,
-    best_split,
     cache_penalty,
     copy_cycles,
     halvings,
@@ -27,7 +26,6 @@ from ...._primitives.product.sinks import Sink, bias_vector, sink_at, with_share
 from ...._primitives.product.tasks import block_at, parts, split_task
 from ...._primitives.product.tile import panel_width
 from ...._runtime.jit import In, Kernel, Out, Written, kernel
-from ...._runtime.threads import CORES
 from ...._simd import (
     Pointer,
     Variable,
@@ -48,6 +46,7 @@ from ...._simd import (
 from ..marks import Marks, as_redo, is_marked, new_marks, or_everything
 from ..packing import pack_filters
 from ..problems import Correlation, Filters, Strides
+from ..splits import split_work
 from ..staging import (
     Output,
     box_at,
@@ -70,6 +69,8 @@ _WORTH_FOLDING = 0.7  # the lanes that tiles along a row compute, over those of 
 _WIDEST_ROW = 256  # outputs; wider rows are cut at whole vectors
 _STRADDLING_LOAD_CYCLES = 0.8  # along the width, loads straddle cache lines
 _CHAIN_CYCLES, _WRITE_CYCLES = 3, 3  # to start a chain, and to pass a vector through the sink
+_LEAST_TAP_CYCLES = 0.6  # with its share of starting the longest chain
+_CANVAS_CYCLES = 7  # to write a vector and transpose it
 
 
 class Tile(NamedTuple):
@@ -249,8 +250,8 @@ def _recipe(
     def window_of(boxes: Boxes, block: int) -> WindowPlan:
         return WindowPlan.of_x(problem, boxes.size, round_up(min(block, problem.groups), width) if by_channel else None)
 
-    def cost(split: tuple[Boxes, int]) -> tuple[int, float]:
-        boxes, groups, window = split[0], min(split[1], problem.groups), window_of(*split)
+    def cost(boxes: Boxes, block: int) -> tuple[int, float]:
+        groups, window = min(block, problem.groups), window_of(boxes, block)
         if by_channel:
             tiles = boxes.pixels / length * ceil_div(groups, width)
         else:
@@ -261,14 +262,13 @@ def _recipe(
         piece = groups * problem.channels * dtype.itemsize if is_scattered else math.inf
         cycles += waiting_cycles(size, problem.x.nbytes, piece)
         # A canvas is written, and then copied.
-        cycles += uses_canvas * 2 * copy_cycles(groups * problem.filters, boxes.pixels, dtype, transposing=True)
+        cycles += uses_canvas and 2 * copy_cycles(groups * problem.filters, boxes.pixels, dtype, transposing=True)
         return boxes.total * ceil_div(problem.groups, groups), cycles
 
-    splits = [(only, 1)] if only else [(boxes, block) for boxes in choices for block in blocks]
-    cycles = best_split(splits, cost, NOMINAL_CORES)[1]
+    cycles, split = split_work([only] if only else choices, [1] if only else blocks, lambda boxes: partial(cost, boxes))
 
     def emit() -> None:
-        (boxes, block), _ = best_split(splits, cost, CORES)
+        boxes, block, tasks, _ = split()
         window, w, weights = window_of(boxes, block), problem.w, problem.stored_taps * problem.w.tap_step
         if by_channel:  # the groups become the filters of one panel after another
             packed = pack_filters(problem, w._replace(filter_step=w.group_step), 1, problem.groups, 1, "lanes")
@@ -287,21 +287,39 @@ def _recipe(
             window.scratch(problem, block * problem.channels, length if folds else 1),
             or_everything(marks, problem.program),
         )
-        problem.program.step(kernel, cost((boxes, block))[0], *arguments, cycles=cycles)
+        problem.program.step(kernel, tasks, *arguments, cycles=cycles)
 
     return Recipe(cycles, emit)
 
 
-def _sliding_window(problem: Correlation, kernel: Kernel) -> list[Recipe]:
-    problem = problem.flattened()
+def _least_cycles(problem: Correlation, by_channel: bool) -> float:
+    """Two multiply-adds a cycle, and each vector is staged and written."""
+    *rest, width = problem.outputs
+    if by_channel:
+        vectors = math.prod(problem.outputs) * ceil_div(problem.groups, problem.lanes)
+    else:
+        row = ceil_div(width, problem.lanes) if problem.kernel[3] > 1 else width / problem.lanes  # rows may be merged
+        vectors = math.prod(rest) * row * problem.groups * problem.filters
+    size, is_foreign = problem.x.nbytes, (problem.y_strides.channel if by_channel else problem.y_strides.pixel[3]) != 1
+    per_vector = problem.channels * problem.taps * _LEAST_TAP_CYCLES + _WRITE_CYCLES + is_foreign * _CANVAS_CYCLES
+    return vectors * per_vector + waiting_cycles(size, size) * (max(axis.stride for axis in problem.axes) == 1)
+
+
+def _sliding_window(problem: Correlation, kernel: Kernel) -> list[Estimate]:
+    def recipes(by_channel: bool) -> list[Recipe]:
+        return [_recipe(problem.flattened(), kernel, by_channel)]
+
     ways = (False, True) if problem.is_depthwise and problem.groups > 1 else (False,)
-    return [_recipe(problem, kernel, by_channel) for by_channel in ways]
+    return [Estimate(_least_cycles(problem, by_channel), partial(recipes, by_channel)) for by_channel in ways]
 
 
-def _redo(problem: Correlation, kernel: Kernel) -> list[Recipe]:
-    boxes = compact_boxes(problem.outputs, 8, 8 * problem.lanes)  # whole tiles, either way
-    marks = new_marks(problem.program, boxes.total * problem.groups)
-    return as_redo(boxes, marks, _recipe(problem, kernel, False, boxes, marks))
+def _redo(problem: Correlation, kernel: Kernel) -> list[Estimate]:
+    def recipes() -> list[Recipe]:
+        boxes = compact_boxes(problem.outputs, 8, 8 * problem.lanes)  # whole tiles, either way
+        marks = new_marks(problem.program, boxes.total * problem.groups)
+        return as_redo(boxes, marks, _recipe(problem, kernel, False, boxes, marks))
+
+    return [Estimate(_least_cycles(problem, False), recipes)]
 
 
 SLIDING_WINDOW, REDO_BY_SLIDING = Candidate(direct, _sliding_window), Candidate(direct, _redo)

@@ -7,13 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...._core.dispatch import Candidate, Recipe
+from ...._core.dispatch import Candidate, Estimate, Recipe
 from ...._core.tensors import Tensor
 from ...._core.windows import Axis, ceil_div, round_up
 from ...._primitives.product.costs import (
-    NOMINAL_CORES,
     RUN_START_STEPS,
-    best_split,
     cache_penalty,
     copy_cycles,
     overlapped,
@@ -27,11 +25,11 @@ from ...._primitives.product.sinks import partial_sink, sink_at
 from ...._primitives.product.tasks import parts, split_task
 from ...._primitives.product.tile import TILE_ROWS, Left, Right, multiply, panel_width
 from ...._runtime.jit import In, Kernel, Out, Written, inline, kernel
-from ...._runtime.threads import CORES
 from ...._simd import TARGET, Pointer
 from ..marks import Marks, as_redo, is_marked, new_marks, or_everything
 from ..packing import pack_panels, packing_cycles
 from ..problems import Correlation, Four, Strides
+from ..splits import split_work
 from ..staging import (
     Box,
     Output,
@@ -45,7 +43,7 @@ from ..staging import (
     stage,
     volume,
 )
-from ..windows import Boxes, Window, WindowPlan, box_choices, compact_boxes
+from ..windows import Boxes, Window, WindowPlan, all_sums, box_choices, compact_boxes
 
 _LEAST_PIXELS, _MOST_PIXELS = 12, 1024  # of a box
 _MOST_CACHES = 8  # boxes are tried up to so many times the core's cache
@@ -153,6 +151,17 @@ def _reads_in_place(problem: Correlation) -> bool:
     return problem.x_strides.channel == 1 and all(map(is_inside, problem.axes))
 
 
+def _run_slowdown(problem: Correlation) -> float:
+    return 1 + RUN_START_STEPS / (problem.channels * (problem.kernel[3] if problem.axes[3].dilation == 1 else 1))
+
+
+def least_product_cycles(problem: Correlation) -> float:
+    """What a recipe of this file takes at least."""
+    pixels, depth = math.prod(problem.outputs), problem.taps * problem.channels
+    cycles = product_cycles(pixels, depth, problem.filters, problem.dtype) * _run_slowdown(problem)
+    return problem.groups * (cycles + pixels * _PIXEL_CYCLES) + packing_cycles(problem)
+
+
 def product_recipe(
     problem: Correlation,
     kernel: Kernel,
@@ -171,28 +180,31 @@ def product_recipe(
     most = min(
         _MOST_PIXELS, max(_MOST_CACHES * TARGET.cache_bytes // ((channels + patches) * dtype.itemsize), TILE_ROWS)
     )
+    slowdown *= _run_slowdown(problem)
+    outputs, filters, size = math.prod(problem.outputs), problem.filters, problem.x.nbytes
+
+    def costs(boxes: Boxes) -> Callable[[int], tuple[int, float]]:
+        window, count = WindowPlan.of_x(problem, boxes.size, channels), boxes.total
+        pixels = ceil_div(outputs, count)
+        inputs = window.elements(channels) + pixels * patches
+        reading = waiting_cycles(pixels * channels * dtype.itemsize, size) if in_place else window.cycles(channels)
+        reading += pixels * _PIXEL_CYCLES + (patches and copy_cycles(pixels, patches, dtype))
+
+        def cost(block: int) -> tuple[int, float]:
+            block, blocks = min(block, filters), ceil_div(filters, block)
+            penalty = cache_penalty(2 * (inputs + pixels * block * transposes) * dtype.itemsize)
+            streaming = stream_cycles(weight_bytes // blocks, weight_bytes * problem.groups)
+            cycles = overlapped(product_cycles(pixels, depth, block, dtype) * slowdown * penalty, streaming) + reading
+            return count * problem.groups * blocks, cycles + (transposes and planar_write_cycles(block, pixels, dtype))
+
+        return cost
+
     choices = [only] if only else box_choices(problem.outputs, most, least=_LEAST_PIXELS)
-    windows = {boxes: WindowPlan.of_x(problem, boxes.size, channels) for boxes in choices}
-    staging = {boxes: 0 if in_place else window.cycles(channels) for boxes, window in windows.items()}
-    slowdown *= 1 + RUN_START_STEPS / (channels * (problem.kernel[3] if problem.axes[3].dilation == 1 else 1))
-
-    def cost(split: tuple[Boxes, int]) -> tuple[int, float]:
-        boxes, block = split[0], min(split[1], problem.filters)
-        pixels, blocks = ceil_div(math.prod(problem.outputs), boxes.total), ceil_div(problem.filters, block)
-        held = (windows[boxes].elements(channels) + pixels * (patches + block * transposes)) * dtype.itemsize
-        reading = stream_cycles(weight_bytes // blocks, weight_bytes * problem.groups)
-        cycles = overlapped(product_cycles(pixels, depth, block, dtype) * slowdown * cache_penalty(2 * held), reading)
-        cycles += staging[boxes] + pixels * _PIXEL_CYCLES + (patches and copy_cycles(pixels, patches, dtype))
-        cycles += in_place * waiting_cycles(pixels * channels * dtype.itemsize, problem.x.nbytes)
-        cycles += transposes * planar_write_cycles(block, pixels, dtype)
-        return boxes.total * problem.groups * blocks, cycles
-
-    splits = [(boxes, block) for boxes in windows for block in panel_blocks(problem.filters, dtype)]
-    cycles = best_split(splits, cost, NOMINAL_CORES)[1]
+    cycles, split = split_work(choices, list(panel_blocks(filters, dtype)), costs)
 
     def emit() -> None:
-        (boxes, block), _ = best_split(splits, cost, CORES)
-        window, (panels, panel_step) = windows[boxes], pack_panels(problem)
+        boxes, block, tasks, _ = split()
+        window, (panels, panel_step) = WindowPlan.of_x(problem, boxes.size, channels), pack_panels(problem)
         pixel_steps, tap_steps = window.output_steps, window.tap_steps
         if in_place:
             pixel_steps = tuple(step * axis.stride for step, axis in zip(problem.x_strides.pixel, problem.axes))
@@ -202,7 +214,7 @@ def product_recipe(
         scratch = problem.program.scratch(0, dtype) if in_place else window.scratch(problem, channels)
         output = output_for(problem, boxes, min(block, problem.filters), boxes.pixels * block, transposes)
         arguments = problem.x, panels, output, blocking, scratch
-        problem.program.step(kernel, cost((boxes, block))[0], *arguments, *extras(boxes, tap_steps), cycles=cycles)
+        problem.program.step(kernel, tasks, *arguments, *extras(boxes, tap_steps), cycles=cycles)
 
     return Recipe(cycles + packing_cycles(problem), emit)
 
@@ -217,8 +229,8 @@ def _line_of_taps(problem: Correlation, tap_steps: Four) -> tuple[int, int]:
 
 def runs_of(problem: Correlation, tap_steps: Four) -> Runs:
     runs, length = _line_of_taps(problem, tap_steps)
-    taps = *problem.kernel[:3], runs
-    offsets = np.ravel(sum(tap * step for tap, step in zip(np.ix_(*map(range, taps)), tap_steps)))
+    along = zip((*problem.kernel[:3], runs), tap_steps)
+    offsets = all_sums(np.arange(taps) * step for taps, step in along if taps > 1)
     return Runs(problem.program.constant(offsets, np.int64), len(offsets), length)
 
 
@@ -229,22 +241,29 @@ def _tables(
     return runs_of(problem, tap_steps), rows, or_everything(marks, problem.program)
 
 
-def _with_table(problem: Correlation, kernel: Kernel) -> list[Recipe]:
-    return [product_recipe(problem.flattened(), kernel, partial(_tables, problem, None), 1)]
+def _with_table(problem: Correlation, kernel: Kernel) -> list[Estimate]:
+    extras = partial(_tables, problem, None)
+    return [Estimate(least_product_cycles(problem), lambda: [product_recipe(problem.flattened(), kernel, extras, 1)])]
 
 
-def _redo(problem: Correlation, kernel: Kernel) -> list[Recipe]:
-    boxes = compact_boxes(problem.outputs, 4, 2 * TILE_ROWS)
-    marks = new_marks(problem.program, boxes.total * problem.groups)
-    return as_redo(boxes, marks, product_recipe(problem, kernel, partial(_tables, problem, marks), 1, only=boxes))
+def _redo(problem: Correlation, kernel: Kernel) -> list[Estimate]:
+    def recipes() -> list[Recipe]:
+        boxes = compact_boxes(problem.outputs, 4, 2 * TILE_ROWS)
+        marks = new_marks(problem.program, boxes.total * problem.groups)
+        return as_redo(boxes, marks, product_recipe(problem, kernel, partial(_tables, problem, marks), 1, only=boxes))
+
+    return [Estimate(least_product_cycles(problem), recipes)]
 
 
-def _without_table(problem: Correlation, kernel: Kernel) -> list[Recipe]:
-    flat = problem.flattened()
-    slowdown = _LINE_SLOWDOWN + RUN_START_STEPS / flat.outputs[3]  # short lines make short tiles
-    return [
-        product_recipe(flat, kernel, lambda _, steps: ((flat.kernel, *_line_of_taps(flat, steps)), steps), slowdown)
-    ]
+def _without_table(problem: Correlation, kernel: Kernel) -> list[Estimate]:
+    def recipes() -> list[Recipe]:
+        flat = problem.flattened()
+        slowdown = _LINE_SLOWDOWN + RUN_START_STEPS / flat.outputs[3]  # short lines make short tiles
+        return [
+            product_recipe(flat, kernel, lambda _, steps: ((flat.kernel, *_line_of_taps(flat, steps)), steps), slowdown)
+        ]
+
+    return [Estimate(math.inf, recipes)]  # it never beats the same product with a table
 
 
 WITH_TABLE, WITHOUT_TABLE = Candidate(implicit_precomp_gemm, _with_table), Candidate(implicit_gemm, _without_table)

@@ -5,17 +5,17 @@ OIHW weights are then used as they are, and neither input nor output is transpos
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...._core.dispatch import Candidate, Recipe
+from ...._core.dispatch import Candidate, Estimate, Recipe
 from ...._core.windows import ceil_div
 from ...._primitives.product.copies import Matrix, copy_matrix, spread_out
 from ...._primitives.product.costs import (
     NOMINAL_CORES,
     balanced,
-    best_split,
     cache_penalty,
     copy_cycles,
     halvings,
@@ -30,6 +30,7 @@ from ...._runtime.threads import CORES
 from ...._simd import Pointer, lanes, load, loop, store, traced
 from ..packing import filters_at
 from ..problems import Correlation, Filters, Four, Strides
+from ..splits import best_split
 from ..staging import (
     Output,
     box_at,
@@ -145,7 +146,7 @@ def gemm(
     close_box(output, box, group * planes.filters + first, filters, canvas)
 
 
-def _as_columns(problem: Correlation, kernel: Kernel) -> list[Recipe]:
+def _column_recipes(problem: Correlation, kernel: Kernel) -> list[Recipe]:
     problem = problem.flattened()
     program, dtype, w, taps, outputs = problem.program, problem.dtype, problem.w, problem.taps, problem.outputs
     in_order = np.array_equal(problem.stored_taps * w.tap_step, np.arange(taps))
@@ -155,42 +156,37 @@ def _as_columns(problem: Correlation, kernel: Kernel) -> list[Recipe]:
     choices = box_choices(
         outputs, _MOST_COLUMNS // multiples[3], multiples, least=max(_LEAST_COLUMNS // multiples[3], 1)
     )
-    windows = {boxes: WindowPlan.of_x(problem, boxes.size, None) for boxes in choices}
     depth = problem.channels * taps
+    weight_cycles = (not in_place) * (_WEIGHT_CYCLES if 1 in (w.filter_step, w.channel_step) else _SCALAR_CYCLES)
 
     def uses_canvas(boxes: Boxes) -> bool:
         dense = [math.prod(outputs[axis + 1 :]) for axis in range(4)]
         return any(size > 1 and step != want for size, step, want in zip(boxes.size, problem.y_strides.pixel, dense))
 
-    def cost(split: tuple[Boxes, int]) -> tuple[int, float]:
-        boxes, block = split[0], min(split[1], problem.filters)
+    def costs(boxes: Boxes) -> Callable[[int], tuple[int, float]]:
         pixels, lines = ceil_div(math.prod(outputs), boxes.total), math.prod(boxes.size[:3])
-        held = (chunk * taps + block * (chunk < problem.channels)) * pixels * dtype.itemsize
-        cycles = product_cycles(block, depth, pixels, dtype) * _COLUMN_SLOWDOWN * cache_penalty(2 * held)
-        # Filling the patches counts as two copies.
-        cycles += windows[boxes].cycles(problem.channels) + (taps > 1) * 2 * copy_cycles(
-            depth * lines, boxes.size[3], dtype
-        )
-        cycles += waiting_cycles(block * depth * dtype.itemsize, w.data.nbytes)
-        cycles += waiting_cycles(pixels * problem.channels * dtype.itemsize, problem.x.nbytes)
-        cycles += (
-            (not in_place)
-            * block
-            * depth
-            * (_WEIGHT_CYCLES if 1 in (w.filter_step, w.channel_step) else _SCALAR_CYCLES)
-        )
-        cycles += (
-            uses_canvas(boxes) * block * pixels * (_SUM_CYCLES if problem.y_strides.pixel[3] == 1 else _SCALAR_CYCLES)
-        )
-        return boxes.total * problem.groups * ceil_div(problem.filters, block), cycles
+        reading = WindowPlan.of_x(problem, boxes.size, None).cycles(problem.channels)
+        reading += (taps > 1) * 2 * copy_cycles(depth * lines, boxes.size[3], dtype)  # the patches count as two copies
+        reading += waiting_cycles(pixels * problem.channels * dtype.itemsize, problem.x.nbytes)
+        sum_cycles = uses_canvas(boxes) * (_SUM_CYCLES if problem.y_strides.pixel[3] == 1 else _SCALAR_CYCLES)
 
-    splits = [(boxes, block) for boxes in windows for block in halvings(problem.filters, 2 * TILE_ROWS)]
-    (boxes, _), cycles = best_split(splits, cost, NOMINAL_CORES)
+        def cost(block: int) -> tuple[int, float]:
+            block = min(block, problem.filters)
+            held = (chunk * taps + block * (chunk < problem.channels)) * pixels * dtype.itemsize
+            cycles = product_cycles(block, depth, pixels, dtype) * _COLUMN_SLOWDOWN * cache_penalty(2 * held) + reading
+            cycles += waiting_cycles(block * depth * dtype.itemsize, w.data.nbytes)
+            cycles += block * (depth * weight_cycles + pixels * sum_cycles)
+            return boxes.total * problem.groups * ceil_div(problem.filters, block), cycles
+
+        return cost
+
+    blocks = list(halvings(problem.filters, 2 * TILE_ROWS))
+    boxes, _, _, cycles = best_split(choices, blocks, costs, NOMINAL_CORES)
 
     def emit() -> None:
         # The boxes decide whether there is a canvas, and so when the bias is added: they may not follow the cores.
-        (_, block), _ = best_split([split for split in splits if split[0] == boxes], cost, CORES)
-        window, pitch = windows[boxes], spread_out(boxes.pixels + problem.lanes, dtype)
+        _, block, tasks, _ = best_split([boxes], blocks, costs, CORES)
+        window, pitch = WindowPlan.of_x(problem, boxes.size, None), spread_out(boxes.pixels + problem.lanes, dtype)
         offsets = program.constant(np.concatenate([window.tap_offsets, problem.stored_taps * w.tap_step]), np.int64)
         sizes = problem.groups, problem.channels, problem.filters, block, chunk
         planes = Planes(boxes, *sizes, window.window, taps, offsets, pitch, in_place)
@@ -198,19 +194,27 @@ def _as_columns(problem: Correlation, kernel: Kernel) -> list[Recipe]:
         rows = program.scratch((_FILTER_ROWS * (not in_place), chunk * taps + problem.lanes), dtype)
         output = output_for(problem, boxes, min(block, problem.filters), block * pitch, uses_canvas(boxes))
         arguments = problem.x, w, output, planes, window.scratch(problem, chunk), patches, rows
-        program.step(kernel, cost((boxes, block))[0], *arguments, cycles=cycles)
+        program.step(kernel, tasks, *arguments, cycles=cycles)
 
     return [Recipe(cycles, emit)]
 
 
-def _as_rows(problem: Correlation, kernel: Kernel) -> list[Recipe]:
+def _as_columns(problem: Correlation, kernel: Kernel) -> list[Estimate]:
+    depth, pixels = problem.channels * problem.taps, math.prod(problem.outputs)
+    cycles = product_cycles(problem.filters, depth, pixels, problem.dtype) * _COLUMN_SLOWDOWN
+    cycles += (problem.taps > 1) * 2 * copy_cycles(depth, pixels, problem.dtype)
+    return [Estimate(problem.groups * cycles, lambda: _column_recipes(problem, kernel))]
+
+
+def _as_rows(problem: Correlation, kernel: Kernel) -> list[Estimate]:
     program, depth = problem.program, problem.taps * problem.channels
 
     def extras(boxes: Boxes, tap_steps: Four) -> tuple[Any, ...]:
         patches = program.scratch(boxes.pixels * depth + problem.lanes, problem.dtype)
         return runs_of(problem, tap_steps), program.scratch(boxes.pixels, np.int64), patches
 
-    return [product_recipe(problem.flattened(), kernel, extras, _ROW_SLOWDOWN, depth)]
+    # It never beats the same product without the copy.
+    return [Estimate(math.inf, lambda: [product_recipe(problem.flattened(), kernel, extras, _ROW_SLOWDOWN, depth)])]
 
 
 PATCHES_AS_COLUMNS, PATCHES_AS_ROWS = Candidate(gemm, _as_columns), Candidate(patch_rows, _as_rows)

@@ -146,7 +146,9 @@ def _forward(problem: Correlation, kernel: Kernel) -> list[Recipe]:
     pixels, weights = _own_patches(problem).matrix, Matrix(w.data, w.channel_step, w.filter_step)
     if _pixels_are_evenly_spaced(problem):
         shape = 1, batch * math.prod(sizes), depth, problem.filters
-        return [_product(pixels, weights, problem.sink, shape, problem.prepared, problem.take_finish)]
+        recipe = _product(pixels, weights, problem.sink, shape, problem.prepared, problem.take_finish)
+        # With nothing to stage or to pack, it is all that the others could be.
+        return [Recipe(0, recipe.emit) if problem.prepared else recipe]
     sink, shape = with_shared_bias(problem.sink), (batch, problem.filters, depth, math.prod(sizes))
     return [_product(transposed(weights), transposed(pixels), sink, shape, False, problem.take_finish)]
 

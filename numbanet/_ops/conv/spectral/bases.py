@@ -9,6 +9,7 @@ A complex spectrum has its real and imaginary parts in separate rows, so its pro
 That of x has a third part: (re, im) and (im, -re) are then the two rows of multiplying by a conjugate.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -42,6 +43,12 @@ class Tile(NamedTuple):
     spacing: Four
 
 
+@functools.lru_cache(1024)
+def _count_tiles(size: Four, tile: Tile) -> int:
+    """The product of `tile_counts`, of plain numbers."""
+    return math.prod([n // (outputs * gap) * gap + min(n % (outputs * gap), gap) for n, outputs, gap in zip(size, *tile)])
+
+
 class Basis(NamedTuple):
     tile: Tile
     points: int
@@ -55,7 +62,7 @@ class Basis(NamedTuple):
         return 2 * self.parts - 1
 
     def tiles(self, size: Four) -> int:
-        return math.prod(tile_counts(size, self.tile))
+        return _count_tiles(size, self.tile)
 
     def boxes(self, outputs: Four, most: int, least: int = 1) -> Iterator[Boxes]:
         """Boxes of whole tiles, from `most` of them down to about `least`."""
@@ -142,12 +149,12 @@ def analyse_box(analyser: Analyser, source: Pointer, channel: int, channels: int
 
 
 def _window(problem: Problem, boxes: Boxes, channels: int, of_x: bool) -> tuple[WindowPlan, int]:
-    plan = WindowPlan.of_x if of_x else WindowPlan.of_y
-    fitting = _WINDOW_BYTES // (plan(problem, boxes.size, 1).pixels * problem.dtype.itemsize)
+    window = (WindowPlan.of_x if of_x else WindowPlan.of_y)(problem, boxes.size, 1)
+    fitting = _WINDOW_BYTES // (window.pixels * problem.dtype.itemsize)
     chunk = balanced(
         channels, max(fitting, 2 * problem.lanes), 2 * problem.lanes if channels > problem.lanes else problem.lanes
     )
-    return plan(problem, boxes.size, chunk), chunk
+    return window.with_pitch(chunk), chunk
 
 
 def new_analyser(problem: Problem, basis: Basis, transform: Any, boxes: Boxes, channels: int, of_x: bool) -> Analyser:

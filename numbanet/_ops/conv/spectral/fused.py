@@ -1,12 +1,11 @@
 """The forward pass in a basis, with all its stages done on one box while that is in cache."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ...._core.dispatch import Recipe
+from ...._core.dispatch import Estimate, Recipe
 from ...._core.windows import ceil_div, round_up
 from ...._primitives.product.costs import (
-    NOMINAL_CORES,
-    best_split,
     cache_penalty,
     overlapped,
     panel_blocks,
@@ -16,8 +15,8 @@ from ...._primitives.product.costs import (
 from ...._primitives.product.tasks import block_at, parts, split_task
 from ...._primitives.product.tile import panel_width
 from ...._runtime.jit import In, Kernel, Written, kernel
-from ...._runtime.threads import CORES
 from ..problems import Correlation
+from ..splits import split_work
 from ..staging import Output, box_at, output_for, volume
 from ..windows import Boxes
 from .bases import (
@@ -37,6 +36,7 @@ from .stages import (
     FILTER_CHUNK,
     Tiling,
     filter_spectra,
+    least_cycles,
     multiply_points,
     panel_offset,
     synthesis_cycles,
@@ -70,30 +70,42 @@ def fused(task: int, x: In, panels: Spectrum, output: Written[Output], tiling: T
         synthesise_box(stages.synthesis, tiling.tile, products, output, box, group * tiling.filters + chunk, filters)
 
 
-def fused_in(problem: Correlation, basis: Basis, kernel: Kernel) -> Recipe:
-    program, dtype, channels = problem.program, problem.dtype, problem.channels
+def fused_in(problem: Correlation, basis: Basis, kernel: Kernel) -> Estimate:
     weight_bytes, weight_cycles = weight_costs(problem, basis)
-    chunk = min(round_up(problem.filters, panel_width(dtype)), FILTER_CHUNK)
-    choices = basis.boxes(problem.outputs, tiles_that_fit(problem, basis, channels))
-    analysis = {boxes: analysis_cycles(problem, basis, boxes, channels) for boxes in choices}
+    besides = weight_cycles + guard_cycles(problem, basis)
 
-    def cost(split: tuple[Boxes, int]) -> tuple[int, float]:
-        boxes, block = split[0], min(split[1], problem.filters)
-        tiles, blocks = basis.tiles(boxes.size), ceil_div(problem.filters, block)
-        held = basis.points * tiles * (basis.x_parts * channels + basis.parts * chunk) * dtype.itemsize
-        product = basis.points * product_cycles(basis.parts * tiles, basis.parts * channels, block, dtype)
-        reading = stream_cycles(weight_bytes // (blocks * problem.groups), weight_bytes)
-        synthesis = synthesis_cycles(problem, basis, tiles, boxes.pixels, block)
+    def recipes() -> list[Recipe]:
+        cycles, emit = _plan(problem, basis, kernel, weight_bytes)
+        return [Recipe(cycles + besides, emit, weight_bytes)]
+
+    return Estimate(least_cycles(problem, basis, weight_bytes) + besides, recipes, weight_bytes)
+
+
+def _plan(problem: Correlation, basis: Basis, kernel: Kernel, weight_bytes: int) -> tuple[float, Callable[[], None]]:
+    program, dtype, channels = problem.program, problem.dtype, problem.channels
+    chunk, all_tiles = min(round_up(problem.filters, panel_width(dtype)), FILTER_CHUNK), basis.tiles(problem.outputs)
+    tile_bytes = basis.points * (basis.x_parts * channels + basis.parts * chunk) * dtype.itemsize
+
+    def costs(boxes: Boxes) -> Callable[[int], tuple[int, float]]:
+        tiles, pixels, count = basis.tiles(boxes.size), boxes.pixels, boxes.total
+        analysis = analysis_cycles(problem, basis, boxes, channels)
         # The last boxes are not full, which spares their synthesis and half of their products' time.
-        filled = basis.tiles(problem.outputs) / (tiles * boxes.total)
-        cycles = overlapped(product * (1 + filled) / 2, reading) + analysis[boxes] + synthesis * filled
-        return boxes.total * problem.groups * blocks, cycles * cache_penalty(held)
+        filled, penalty = all_tiles / (tiles * count), cache_penalty(tiles * tile_bytes)
 
-    splits = [(boxes, block) for boxes in analysis for block in panel_blocks(problem.filters, dtype)]
-    cycles = best_split(splits, cost, NOMINAL_CORES)[1]
+        def cost(block: int) -> tuple[int, float]:
+            block, blocks = min(block, problem.filters), ceil_div(problem.filters, block) * problem.groups
+            product = basis.points * product_cycles(basis.parts * tiles, basis.parts * channels, block, dtype)
+            cycles = overlapped(product * (1 + filled) / 2, stream_cycles(weight_bytes // blocks, weight_bytes))
+            cycles += analysis + synthesis_cycles(problem, basis, tiles, pixels, block) * filled
+            return count * blocks, cycles * penalty
+
+        return cost
+
+    choices = basis.boxes(problem.outputs, tiles_that_fit(problem, basis, channels))
+    cycles, split = split_work(choices, list(panel_blocks(problem.filters, dtype)), costs)
 
     def emit() -> None:
-        (boxes, block), _ = best_split(splits, cost, CORES)
+        boxes, block, tasks, _ = split()
         transforms, tiles = basis.transforms(), basis.tiles(boxes.size)
         stages = Stages(
             new_analyser(problem, basis, transforms.of_x, boxes, channels, True),
@@ -106,7 +118,7 @@ def fused_in(problem: Correlation, basis: Basis, kernel: Kernel) -> Recipe:
         )
         weights, tallies = filter_spectra(problem, basis, transforms.of_w)
         arguments = problem.x, weights, output, tiling_of(problem, basis, boxes, block)
-        program.step(kernel, cost((boxes, block))[0], *arguments, stages, cycles=cycles)
+        program.step(kernel, tasks, *arguments, stages, cycles=cycles)
         emit_guard(problem, basis, tallies)
 
-    return Recipe(cycles + weight_cycles + guard_cycles(problem, basis), emit, weight_bytes)
+    return cycles, emit

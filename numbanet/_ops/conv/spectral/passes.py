@@ -1,8 +1,9 @@
 """The forward pass in a basis, as three passes over whole spectra."""
 
+from collections.abc import Callable
 from typing import Any
 
-from ...._core.dispatch import Recipe, offer_helpers
+from ...._core.dispatch import Estimate, Recipe, offer_helpers
 from ...._core.windows import ceil_div, round_up
 from ...._primitives.product.costs import balanced, overlapped, product_cycles, stream_cycles
 from ...._primitives.product.tasks import block_at, parts, split_task
@@ -29,6 +30,7 @@ from .stages import (
     MOST_TILES,
     Tiling,
     filter_spectra,
+    least_cycles,
     multiply_points,
     panel_offset,
     synthesis_cycles,
@@ -132,20 +134,26 @@ def passes_cycles(size: int) -> float:
     return _SPECTRUM_STREAMS * stream_cycles(size, size) + _PASSES_CYCLES
 
 
-def passes_in(problem: Correlation, basis: Basis, kernel: Kernel) -> Recipe:
+def passes_in(problem: Correlation, basis: Basis, kernel: Kernel) -> Estimate:
+    (weight_bytes, weight_cycles), size = weight_costs(problem, basis), spectra_bytes(problem, basis)
+    besides = passes_cycles(size) + weight_cycles + guard_cycles(problem, basis)
+
+    def recipes() -> list[Recipe]:
+        cycles, emit = _plan(problem, basis, kernel, weight_bytes)
+        return [Recipe(cycles + besides, emit, weight_bytes + size)]
+
+    return Estimate(least_cycles(problem, basis, weight_bytes) + besides, recipes, weight_bytes + size)
+
+
+def _plan(problem: Correlation, basis: Basis, kernel: Kernel, weight_bytes: int) -> tuple[float, Callable[[], None]]:
     program, tiling, tiles = problem.program, pass_tiling(problem, basis), basis.tiles(problem.outputs)
-    (weight_bytes, weight_cycles), size, rows = (
-        weight_costs(problem, basis),
-        spectra_bytes(problem, basis),
-        basis.parts * tiles,
-    )
+    rows = basis.parts * tiles
     product = basis.points * product_cycles(rows, basis.parts * problem.channels, problem.filters, problem.dtype)
     transforming = tiling.boxes.total * analysis_cycles(problem, basis, tiling.boxes, problem.channels)
     transforming += synthesis_cycles(problem, basis, tiles, tiling.boxes.total * tiling.boxes.pixels, problem.filters)
     cycles = (
         overlapped(problem.groups * product, stream_cycles(weight_bytes, weight_bytes)) + problem.groups * transforming
     )
-    cycles += passes_cycles(size)
 
     def emit() -> None:
         transforms, panels = basis.transforms(), ceil_div(problem.filters, panel_width(problem.dtype))
@@ -164,4 +172,4 @@ def passes_in(problem: Correlation, basis: Basis, kernel: Kernel) -> Recipe:
         program.step(synthesis_pass, tasks, y, output, tiling, transforms.to_y, cycles=y.data.size)
         emit_guard(problem, basis, tallies)
 
-    return Recipe(cycles + weight_cycles + guard_cycles(problem, basis), emit, weight_bytes + size)
+    return cycles, emit

@@ -1,10 +1,11 @@
 """The stages of the forward pass in a basis: the filters' spectra, the products at each point, and the synthesis."""
 
+import math
 from typing import Any, NamedTuple
 
 from ...._core.dispatch import offer_helpers
 from ...._core.windows import ceil_div, round_up
-from ...._primitives.product.costs import planar_write_cycles, stream_cycles
+from ...._primitives.product.costs import copy_cycles, overlapped, planar_write_cycles, product_cycles, stream_cycles
 from ...._primitives.product.sinks import sink_at
 from ...._primitives.product.tasks import parts
 from ...._primitives.product.tile import TILE_ROWS, Left, Right, multiply_into, panel_width
@@ -149,8 +150,18 @@ def weight_costs(problem: Correlation, basis: Basis) -> tuple[int, float]:
 
 
 def synthesis_cycles(problem: Correlation, basis: Basis, tiles: float, pixels: int, filters: int) -> float:
-    transposing = (problem.y_strides.channel != 1) * planar_write_cycles(filters, pixels, problem.dtype)
+    transposing = problem.y_strides.channel != 1 and planar_write_cycles(filters, pixels, problem.dtype)
     return tiles * ceil_div(filters, problem.lanes) * basis.cycles + transposing
+
+
+def least_cycles(problem: Correlation, basis: Basis, weight_bytes: int) -> float:
+    """Of the transforms and products, if every weight is read once and every input staged once."""
+    tiles, pixels, dtype = basis.tiles(problem.outputs), math.prod(problem.outputs), problem.dtype
+    product = basis.points * product_cycles(basis.parts * tiles, basis.parts * problem.channels, problem.filters, dtype)
+    transforms = tiles * ceil_div(problem.channels, problem.lanes) * basis.cycles
+    transforms += copy_cycles(pixels, problem.channels, dtype, transposing=problem.x_strides.channel > 1)
+    transforms += synthesis_cycles(problem, basis, tiles, pixels, problem.filters)
+    return overlapped(problem.groups * product, stream_cycles(weight_bytes, weight_bytes)) + problem.groups * transforms
 
 
 def tiles_that_fit(problem: Problem, basis: Basis, channels: int) -> int:

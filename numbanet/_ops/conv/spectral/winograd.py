@@ -169,33 +169,33 @@ def synthesise(transform: Transform, spectrum: Spectrum, width: int, sink: Sink,
     _synthesise(transform.factor, spectrum, width, sink, steps, extent)
 
 
+@functools.cache
 def _transforms(outputs: int, taps: int, rank: int) -> Transforms:
     analyses = [Transform(analyse, Factor(name, outputs, taps, rank)) for name in ("Bt", "G", "A")]
     return Transforms(*analyses, *[Transform(synthesise, Factor(name, outputs, taps, rank)) for name in ("At", "Gt")])
 
 
-@functools.cache
 def _gain(outputs: int, taps: int, rank: int) -> float:
     """Each point's product is rounded. The root of the sum of their squares, for the worst tap and output."""
     at, g, bt = (_matrices(outputs, taps)[name] ** 2 for name in ("At", "G", "Bt"))
     return _WORST_ROUNDINGS * float((at * bt.sum(1) @ g).max()) ** (rank / 2)
 
 
-def _bases(problem: Problem) -> Iterator[Basis]:
-    taps, rank = problem.kernel[3], sum(size > 1 for size in problem.kernel)
+def _bases(problem: Problem) -> list[Basis]:
+    return _bases_of(problem.kernel, tuple([axis.dilation for axis in problem.axes]))
+
+
+@functools.lru_cache(64)
+def _bases_of(kernel: Four, dilations: Four) -> list[Basis]:
+    taps, rank, bases = kernel[3], sum(size > 1 for size in kernel), []
     for size in _POINTS:
         outputs = size - taps + 1
         if outputs > 1 and (size < 8 or rank < 3):  # nested three times, eight points lose too many digits
-            tile = Tile((1,) * (4 - rank) + (outputs,) * rank, tuple(axis.dilation for axis in problem.axes))
+            tile = Tile((1,) * (4 - rank) + (outputs,) * rank, dilations)
             cycles = _TILE_CYCLES + rank * size**rank * (_POINT_CYCLES + size / 10)
-            yield Basis(
-                tile,
-                size**rank,
-                1,
-                cycles,
-                _gain(outputs, taps, rank),
-                functools.partial(_transforms, outputs, taps, rank),
-            )
+            transforms = functools.partial(_transforms, outputs, taps, rank)
+            bases.append(Basis(tile, size**rank, 1, cycles, _gain(outputs, taps, rank), transforms))
+    return bases
 
 
 def _limits(geometry: Geometry) -> str | None:
