@@ -17,6 +17,10 @@ TRANSFORMS = "WINOGRAD", "WINOGRAD_NONFUSED", "FFT", "FFT_TILING"
 OPERATIONS = "conv", "conv_backward_data", "conv_backward_filter"
 
 
+def every_transform(key, family, problem):
+    return choice._keys(key, family, choice._TRANSFORMING) if problem.w.taps > 1 else ()
+
+
 @pytest.fixture
 def steer(monkeypatch):
     """Makes "auto" take an algorithm however dear it is, and the recipe that `pick` chooses wherever it has several."""
@@ -29,7 +33,7 @@ def steer(monkeypatch):
             return pick(own) if own else cheapest(offers)
 
         monkeypatch.setattr(dispatch, "_cheapest", forced)
-        monkeypatch.setattr(choice, "_WORTH_TRANSFORMING", 0)
+        monkeypatch.setattr(choice, "_transforms_worth_weighing", every_transform)
         monkeypatch.setattr(choice, "_AUTO_WORKSPACE_BYTES", 1 << 30)
         monkeypatch.setattr(calls, "_recent", {})
 

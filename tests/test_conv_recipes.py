@@ -24,7 +24,7 @@ def kernels(request, monkeypatch):
     names, step, cheapest = set(), Program.step, dispatch._cheapest
 
     def forced(offers):
-        return request.param % len(offers) if offers[0][0].operation.startswith("conv") else cheapest(offers)
+        return offers[request.param] if offers[0][0].operation.startswith("conv") else cheapest(offers)
 
     def noting_step(program, kernel, *arguments, **options):
         names.add(kernel.__name__)

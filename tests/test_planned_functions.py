@@ -187,7 +187,7 @@ def test_open_sizes():
     assert plan.out_shape == (3,)
     for rows in 1, 5, 2, 5, *range(6, 30):
         assert_allclose(plan(normal(rows, 6)), function(normal(rows, 6)), atol=1e-5)
-    assert len(plan._recent) == 16
+    assert len(plan._programs._recent) == 16
     with pytest.raises(ValueError, match=r"made for \(None, 6\)"):
         plan(normal(2, 5))
     with pytest.raises(ValueError, match="cannot be multiplied"):

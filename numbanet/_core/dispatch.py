@@ -110,16 +110,16 @@ def choose(problems: Mapping[Key, object], most_bytes: float = math.inf) -> tupl
     """The cheapest recipe of any candidate that accepts its key's problem; the first, among equals."""
     offers = [offer for offer in _offers(problems) if offer[1].workspace_bytes <= most_bytes]
     while offers:
-        key, recipe = offers[index := _cheapest(offers)]
+        key, recipe = offer = _cheapest(offers)
         if isinstance(recipe, Recipe):
             return key, recipe
+        index = offers.index(offer)
         offers[index : index + 1] = [(key, each) for each in recipe.recipes() if each.workspace_bytes <= most_bytes]
     return None
 
 
-def _cheapest(offers: Sequence[tuple[Key, Recipe | Estimate]]) -> int:
-    cycles = [recipe.cycles for _, recipe in offers]
-    return cycles.index(min(cycles))
+def _cheapest(offers: Sequence[tuple[Key, Recipe | Estimate]]) -> tuple[Key, Recipe | Estimate]:
+    return min(offers, key=lambda offer: offer[1].cycles)
 
 
 def recipe_for(key: Key, problem: object) -> Recipe:

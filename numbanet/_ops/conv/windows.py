@@ -177,7 +177,9 @@ class WindowPlan:
     def tap_offsets(self) -> np.ndarray:
         """Where each tap of the box's first output lies."""
         along = enumerate(zip(self._axes, self.cell_steps))
-        return all_sums(self.tap_cells(i, np.arange(axis.kernel)) * step for i, (axis, step) in along if axis.kernel > 1)
+        return all_sums(
+            self.tap_cells(i, np.arange(axis.kernel)) * step for i, (axis, step) in along if axis.kernel > 1
+        )
 
     @property
     def window(self) -> Window:

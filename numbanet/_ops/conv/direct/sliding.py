@@ -69,7 +69,7 @@ _WORTH_FOLDING = 0.7  # the lanes that tiles along a row compute, over those of 
 _WIDEST_ROW = 256  # outputs; wider rows are cut at whole vectors
 _STRADDLING_LOAD_CYCLES = 0.8  # along the width, loads straddle cache lines
 _CHAIN_CYCLES, _WRITE_CYCLES = 3, 3  # to start a chain, and to pass a vector through the sink
-_LEAST_TAP_CYCLES = 0.6  # with its share of starting the longest chain
+_LEAST_TAP_CYCLES = 0.55  # with its share of starting the longest chain
 _CANVAS_CYCLES = 7  # to write a vector and transpose it
 
 

@@ -46,7 +46,9 @@ class Tile(NamedTuple):
 @functools.lru_cache(1024)
 def _count_tiles(size: Four, tile: Tile) -> int:
     """The product of `tile_counts`, of plain numbers."""
-    return math.prod([n // (outputs * gap) * gap + min(n % (outputs * gap), gap) for n, outputs, gap in zip(size, *tile)])
+    return math.prod(
+        [n // (outputs * gap) * gap + min(n % (outputs * gap), gap) for n, outputs, gap in zip(size, *tile)]
+    )
 
 
 class Basis(NamedTuple):
