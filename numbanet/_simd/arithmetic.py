@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from .numba_types import traced
 from .target import TARGET
@@ -31,6 +32,16 @@ def splat(value: Any, like: Any) -> Vector:
 def convert(value: Any, like: Any) -> Any:
     """The same numbers in another dtype and as many lanes. Floats become integers by truncating and saturating."""
     return as_value(value, _dtype(like))
+
+
+def truncated(value: Value, like: Any) -> Value:
+    """Floats as signed integers, in one instruction. NaN and what is out of range give any number, as in C."""
+    dtype, emit = _dtype(like), builder()
+    kind = llvm_type(dtype, value.lanes)
+    frozen = ir.Instruction(emit.block, kind, "freeze", [emit.fptosi(value.llvm, kind)])
+    emit.block.instructions.append(frozen)
+    emit.position_after(frozen)
+    return Value(frozen, dtype, value.lanes)
 
 
 @traced

@@ -1,0 +1,137 @@
+"""Correlation and convolution. Few weights are summed directly, and many are left to `conv`, which has the FFT."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import conv, pad, permute
+from .._core.arrays import FLOAT64, as_array, is_float
+from .._core.casts import float_dtypes
+from .._core.enums import PaddingMode
+from .._core.graph import Value
+from .._core.options import read_number
+from .._core.sizes import is_below, is_empty
+from .._ops import filters
+from .._ops.elementwise.universal import cast
+from .._ops.filters.reading import result_dtype
+from .._ops.filters.stencils import read_stencil
+from .._primitives.filtering.problems import Window
+from ._arguments import Array, Axes, Number, Output, PerAxis, one_axis, read_output
+
+_MOST_DIRECT_TAPS = 256
+_BARE_FORMATS = {1: "W", 2: "HW", 3: "DHW"}
+
+
+def _array(name: str, value: Array) -> Array:
+    return value if isinstance(value, Value) else as_array(name, value)
+
+
+def _cast(x: Array, dtype: np.dtype) -> Array:
+    return x if x.dtype == dtype else cast(x, dtype.name)
+
+
+def _conv(x: Array, weights: Array, windows: Sequence[Window], fill: float, out: np.ndarray | None) -> Array:
+    """`out` is only for an array whose axes are all filtered."""
+    widths, mode = [(w.before, w.kernel - 1 - w.before) for w in windows], windows[0].mode
+    if any(window.mode != mode for window in windows) or (mode is PaddingMode.CONSTANT and fill != 0):
+        for window, pair in zip(windows, widths):
+            x = pad(x, [pair if axis == window.axis else (0, 0) for axis in range(x.ndim)], window.mode, value=fill)
+        widths, mode = [(0, 0)] * len(windows), PaddingMode.CONSTANT
+    weights, filtered = weights.reshape([window.kernel for window in windows]), [window.axis for window in windows]
+    if len(windows) == x.ndim:
+        return conv(x, weights, padding=tuple(widths), padding_mode=mode, data_format=_BARE_FORMATS[x.ndim], out=out)
+    order = [axis for axis in range(x.ndim) if axis not in filtered] + filtered
+    is_in_order = order == sorted(order)
+    x = x if is_in_order else permute(x, order)
+    batch, spatial = x.shape[: -len(windows)], x.shape[-len(windows) :]
+    y = conv(x.reshape(math.prod(batch), 1, *spatial), weights[None, None], padding=tuple(widths), padding_mode=mode)
+    y = y.reshape(*batch, *y.shape[2:])
+    return y if is_in_order else permute(y, np.argsort(order).tolist())
+
+
+def _correlate(
+    x: Array,
+    weights: Array,
+    is_reversed: bool,
+    skips_zeros: bool,
+    output: Output,
+    mode: object,
+    cval: Number,
+    origin: object,
+    axes: Axes,
+) -> Array:
+    weights, (dtype, out), sums = _array("weights", weights), read_output(output), None
+    taps = weights.size
+    if is_below(_MOST_DIRECT_TAPS, taps) and skips_zeros and not isinstance(weights, Value):
+        taps = np.count_nonzero(weights)
+    if is_below(_MOST_DIRECT_TAPS, taps) and not is_empty((x := _array("input", x)).shape):
+        windows = read_stencil(x, "weights", weights, origin=origin, axes=axes, mode=mode, is_reversed=is_reversed)
+        long = [window for window in windows if window.kernel > 1]
+        result = result_dtype(x, dtype)
+        computed = (
+            np.result_type(*[float_dtypes("input", each)[0] for each in (x.dtype, result)])
+            if is_float(result)
+            else FLOAT64
+        )
+        may_spread_nan = skips_zeros and (isinstance(weights, Value) or taps < weights.size)
+        is_final = computed == result and len(long) == x.ndim and not may_spread_nan
+        kernel = np.flip(weights) if is_reversed else weights
+        sums = _conv(_cast(x, computed), kernel, long, read_number("cval", cval), out if is_final else None)
+        if is_final:
+            return sums
+    return filters.correlate(x, weights, is_reversed, skips_zeros, origin, axes, mode, cval, dtype, sums, out)
+
+
+def correlate(
+    input: Array,
+    weights: Array,
+    output: Output = None,
+    mode: PerAxis[str] = "reflect",
+    cval: Number = 0.0,
+    origin: PerAxis[int] = 0,
+    *,
+    axes: Axes = None,
+) -> Array:
+    """Each cell becomes the sum of its neighbours times `weights`. A weight of 0 costs nothing, and hides a NaN."""
+    return _correlate(input, weights, False, True, output, mode, cval, origin, axes)
+
+
+def convolve(
+    input: Array,
+    weights: Array,
+    output: Output = None,
+    mode: PerAxis[str] = "reflect",
+    cval: Number = 0.0,
+    origin: PerAxis[int] = 0,
+    *,
+    axes: Axes = None,
+) -> Array:
+    """`correlate` with the weights, and their centre, mirrored along every axis."""
+    return _correlate(input, weights, True, True, output, mode, cval, origin, axes)
+
+
+def correlate1d(
+    input: Array,
+    weights: Array,
+    axis: int = -1,
+    output: Output = None,
+    mode: str = "reflect",
+    cval: Number = 0.0,
+    origin: int = 0,
+) -> Array:
+    """`correlate` along one axis. As in SciPy, NaN comes through a weight of 0 here."""
+    return _correlate(input, weights, False, False, output, mode, cval, origin, one_axis(axis))
+
+
+def convolve1d(
+    input: Array,
+    weights: Array,
+    axis: int = -1,
+    output: Output = None,
+    mode: str = "reflect",
+    cval: Number = 0.0,
+    origin: int = 0,
+) -> Array:
+    """`convolve` along one axis. As in SciPy, NaN comes through a weight of 0 here."""
+    return _correlate(input, weights, True, False, output, mode, cval, origin, one_axis(axis))
