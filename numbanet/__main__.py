@@ -30,7 +30,7 @@ def _info() -> None:
         "CPU": CPU_NAME,
         "target": f"{TARGET.name}, {TARGET.registers} registers of {8 * TARGET.vector_bytes} bits",
         "tile": ", ".join(f"{TARGET.tile_rows}x{count} {dtype}" for dtype, count in columns.items()),
-        "threads": f"{numba.get_num_threads()}, on the {numba.threading_layer()} threading layer",
+        "threads": CORES,
         "cache": _describe_cache(),
     }
     for name, fact in facts.items():
@@ -40,7 +40,7 @@ def _info() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m numbanet")
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("info", help="print the CPU target, tile, threading layer and cache folder")
+    commands.add_parser("info", help="print the CPU target, tile, number of threads and cache folder")
     warmup = commands.add_parser("warmup", help="compile kernels into the disk cache, as in a container build")
     warmup.add_argument("operations", nargs="*", help="functions to compile, such as conv or max_pool (default: all)")
     warmup.add_argument("--dtype", choices=_DTYPES, help="only this one (default: both)")

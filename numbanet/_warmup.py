@@ -12,10 +12,10 @@ import numpy as np
 from . import Input, matmul, plan
 from ._core.errors import UnsupportedError
 from ._core.samples import Problem
+from ._core.steps import compile_fallbacks
 from ._njit.server import serve
 from ._runtime.native import entry_of
 from ._runtime.results import recycler
-from ._runtime.runner import worker
 from ._samples import samples
 
 _BAR_WIDTH = 30
@@ -38,7 +38,6 @@ _PROBLEMS = (
 
 
 def _warm(name: str, dtype: str) -> None:
-    entry_of(worker)
     entry_of(serve)
     recycler()
     if name in ("conv", "matmul"):  # only a plan packs a matrix in advance, with a kernel that these two share
@@ -47,6 +46,7 @@ def _warm(name: str, dtype: str) -> None:
         for problem in _PROBLEMS:
             with contextlib.suppress(UnsupportedError):
                 sample.function(**sample.arguments(problem, dtype))
+    compile_fallbacks()
 
 
 def _show_progress(done: int, total: int, label: str, stream: TextIO) -> None:

@@ -15,7 +15,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 from numbanet._njit import parallel
-from numbanet._runtime import launcher, native, results, threads
+from numbanet._runtime import launcher, native, results
 from numbanet._runtime.jit import kernel
 
 
@@ -66,30 +66,13 @@ def test_the_compiler_lock_is_reentrant_and_holds_up_compilation():
     assert function.signatures
 
 
-@pytest.mark.skipif(threads.CORES == 1, reason="one thread needs no launcher")
-def test_the_threading_layers_launcher_gives_each_iteration_its_words():
-    assert threads.start_threads()
-    parallel_for, get_num_threads = (
-        llvm.address_of_symbol("numba_parallel_for"),
-        int(threads.LAYER[threads.GET_NUM_THREADS]),
-    )
-    team, seen = ctypes.CFUNCTYPE(ctypes.c_int)(get_num_threads)(), []
-    word, words = ctypes.c_int64, ctypes.POINTER(ctypes.c_int64)
-    body = ctypes.CFUNCTYPE(None, words, words, words, word)(lambda args, count, *_: seen.append((*args[:2], count[0])))
-    launch = ctypes.CFUNCTYPE(None, type(body), words, words, words, word, word, word, word)(parallel_for)
-    launch(body, (word * 2)(42, 0), (word * 1)(team), (word * 2)(0, 1), 0, 0, 2, team)
-    assert sorted(seen) == [(42, index, 1) for index in range(numba.get_num_threads())]
-
-
-def test_openmps_launcher_gives_each_thread_a_number_of_its_own():
-    threads.start_threads()
-    parallel, _, thread_number = threads.LAYER.tolist()
-    if not thread_number:
-        pytest.skip("OpenMP is not launched directly here")
-    number, seen, word = ctypes.CFUNCTYPE(ctypes.c_int)(thread_number), [], ctypes.c_int64
-    body = ctypes.CFUNCTYPE(None, word)(lambda data: seen.append((data, number())))
-    ctypes.CFUNCTYPE(None, type(body), word, word, word)(parallel)(body, 42, threads.CORES, 0)
-    assert sorted(seen) == [(42, index) for index in range(threads.CORES)]
+def test_numbas_number_of_threads_can_be_read_from_machine_code():
+    usual = numba.get_num_threads()
+    get_num_threads = ctypes.CFUNCTYPE(ctypes.c_int)(llvm.address_of_symbol("get_num_threads"))
+    numba.set_num_threads(1)
+    fewer = get_num_threads()
+    numba.set_num_threads(usual)
+    assert (fewer, get_num_threads()) == (1, usual)
 
 
 def test_numba_instantiates_a_raised_class_on_the_calling_thread():

@@ -11,8 +11,10 @@ from numba import from_dtype, types
 
 from .._runtime.jit import WRITTEN, Kernel
 from .._runtime.native import machine_code
+from .._runtime.runner import ALWAYS_FLAG
 from .._simd.numba_types import StaticType
 from .dispatch import Key
+from .late import Number
 from .sizes import Shape
 from .tensors import Buffer, Tensor
 
@@ -48,7 +50,7 @@ class Step(NamedTuple):
     kernel: Kernel
     tasks: int
     kinds: tuple[Any, ...]
-    words: list[int | Reference]
+    words: list[int | Reference | Number]
     cycles: float
     condition: int
     flag: int
@@ -61,7 +63,16 @@ class Step(NamedTuple):
 
     @property
     def entry(self) -> int:
+        """The kernel's address. A step that may never run has 0, until some step has needed the same code."""
+        if self.condition == ALWAYS_FLAG:
+            return _entry(self.kernel, self.kinds)
+        return _entries.setdefault((self.kernel, self.kinds), 0)
+
+    def compiled_entry(self) -> int:
         return _entry(self.kernel, self.kinds)
+
+
+_entries: dict[tuple[Kernel, tuple[Any, ...]], int] = {}
 
 
 @functools.cache
@@ -76,14 +87,14 @@ def _is_written(hint: Any) -> bool:
     return hint == WRITTEN or any(map(_is_written, typing.get_args(hint)))
 
 
-def encode(kernel: Any, arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[int | Reference]]:
+def encode(kernel: Any, arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[int | Reference | Number]]:
     """Split arguments into what selects the machine code, and the words that are passed to it."""
-    words: list[int | Reference] = []
+    words: list[int | Reference | Number] = []
     marks = _written_parameters(kernel)
     return tuple(_encode(argument, written, words) for argument, written in zip(arguments, marks, strict=True)), words
 
 
-def _encode(argument: Any, written: bool, words: list[int | Reference]) -> Any:
+def _encode(argument: Any, written: bool, words: list[int | Reference | Number]) -> Any:
     if type(argument) is int:
         words.append(argument)
         return "number", "int64"
@@ -101,6 +112,9 @@ def _encode(argument: Any, written: bool, words: list[int | Reference]) -> Any:
     if isinstance(argument, bool | np.integer | np.bool_):
         words.append((int(argument) + (1 << 63)) % (1 << 64) - (1 << 63))
         return "number", np.dtype(type(argument))
+    if isinstance(argument, Number):  # `relayed` finds it among the words
+        words.append(argument)
+        return "number", argument.dtype
     return "static", argument
 
 
@@ -119,6 +133,14 @@ def entry_for(kernel: Kernel, *arguments: object) -> int:
     return _entry(kernel, encode(kernel, arguments)[0])
 
 
-@functools.cache
-def _entry(kernel: Any, kinds: tuple[Any, ...]) -> int:
-    return machine_code(kernel, (types.int64, *map(_numba_type, kinds)), is_kernel=True).entry
+def _entry(kernel: Kernel, kinds: tuple[Any, ...]) -> int:
+    if not (entry := _entries.get((kernel, kinds))):
+        entry = machine_code(kernel, (types.int64, *map(_numba_type, kinds)), is_kernel=True).entry
+        _entries[kernel, kinds] = entry
+    return entry
+
+
+def compile_fallbacks() -> None:
+    """Compile the kernels that programs have put off so far."""
+    for kernel, kinds in list(_entries):
+        _entry(kernel, kinds)

@@ -1,15 +1,15 @@
 """Lays steps out as the runner's table, and gives each buffer its place in the workspace."""
 
 import functools
-import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from .._runtime import runner
 from .._runtime.launcher import Run, launcher
 from .._runtime.memory import require_memory, workspace
-from .._runtime.threads import CORES, WORTH_THREADS, launches_must_not_meet, start_threads
+from .._runtime.teams import open_pool
+from .._runtime.threads import CORES, WORTH_THREADS
 from .._simd import CACHE_LINE
 from .arrays import canonical
 from .steps import Reference, Step
@@ -50,17 +50,21 @@ def _place_temporaries(steps: Sequence[Step], start: int) -> tuple[dict[Buffer, 
 
 
 class Table:
-    """Steps that are ready to run. `run` takes a tuple of the inputs and results, and returns the runner's status."""
+    """Steps that are ready to run. `run` takes a tuple of the inputs and results, and returns the runner's status.
+
+    The kernel of a conditional step is compiled when a run first reaches it: `complete` does that, and it runs again.
+    """
 
     def __init__(self, steps: Sequence[Step], inputs: Sequence[Tensor], results: Sequence[Tensor], flags: int) -> None:
         self.forms = [(tensor.shape, canonical(tensor.dtype)) for tensor in (*inputs, *results)]
         arrays = [tensor.buffer for tensor in (*inputs, *results)]
         places = {buffer: (runner.FIRST_ARRAY + index, 0) for index, buffer in enumerate(arrays)}
-        offsets, shared_bytes = _place_temporaries(steps, CACHE_LINE + round_up(8 * flags, CACHE_LINE))
+        offsets, shared_bytes = _place_temporaries(steps, round_up(8 * flags, CACHE_LINE))
         places |= {buffer: (runner.SHARED, offset) for buffer, offset in offsets.items()}
-        scratch_start = thread_bytes = CACHE_LINE + round_up(8 * (runner.FIRST_ARRAY + len(arrays)), CACHE_LINE)
+        scratch_start = thread_bytes = round_up(8 * (runner.FIRST_ARRAY + len(arrays)), CACHE_LINE)
         self.constants: list[np.ndarray] = []  # the table holds only their addresses
         words = [0] * runner.HEADER_WORDS + [buffer.size for buffer in arrays]
+        uncompiled: dict[int, Step] = {}  # by the position of the entry
         for step in steps:
             scratch_end = scratch_start
             for buffer in dict.fromkeys(reference.buffer for reference in step.references):
@@ -70,29 +74,39 @@ class Table:
                     places[buffer] = runner.ABSOLUTE, buffer.contents.ctypes.data
                     self.constants.append(buffer.contents)
             thread_bytes = max(thread_bytes, scratch_end)
+            start = len(words)
             words += _step_words(step, places)
+            if not words[start + runner.ENTRY]:
+                uncompiled[start + runner.ENTRY] = step
 
         # Work that runs only when a flag is raised is rare, and does not decide this.
         shareable = [step for step in steps if step.tasks > 1 and step.condition == runner.ALWAYS_FLAG]
         cycles = max(sum(step.cycles for step in shareable), sum(buffer.size for buffer in arrays) / _BYTES_PER_CYCLE)
-        is_threaded = shareable and cycles >= WORTH_THREADS and start_threads()
-        most_threads = min(CORES, max(step.tasks for step in steps)) if is_threaded else 1
-        fixed_bytes = 8 * len(arrays) + CACHE_LINE + shared_bytes
-        self.serial_bytes, self.workspace_bytes = fixed_bytes + thread_bytes, fixed_bytes + most_threads * thread_bytes
-        require_memory(self.workspace_bytes, "the workspace")
-        words[: runner.HEADER_WORDS] = len(words), len(inputs), len(arrays), flags, shared_bytes, thread_bytes
+        threads = min(CORES, max(step.tasks for step in steps)) if shareable and cycles >= WORTH_THREADS else 1
+        if threads > 1:
+            open_pool()
+        self.workspace_bytes = size = 8 * len(arrays) + CACHE_LINE + shared_bytes + threads * thread_bytes
+        require_memory(size, "the workspace")
+        words[: runner.HEADER_WORDS] = len(words), len(inputs), len(arrays), flags, shared_bytes, thread_bytes, threads
         self.words = np.array(words, np.int64)
         self.constant_bytes = sum(array.nbytes for array in self.constants)
+        self.complete = functools.partial(_complete, self.words, uncompiled)
 
-        self._is_brief = sum(step.cycles for step in steps) < _WORTH_RELEASING
-        self.run = self._runner(most_threads, self.workspace_bytes)
-        if is_threaded and launches_must_not_meet():
-            self.run = functools.partial(_run_safely, self.run, self._runner(1, self.serial_bytes))
+        is_lent, is_brief = size > _SMALL_WORKSPACE, sum(step.cycles for step in steps) < _WORTH_RELEASING
+        launch = launcher(self.words, [dtype for _, dtype in self.forms], size, is_lent, is_brief)
+        run: Run = (lambda arrays: launch((*arrays, workspace(size)))) if is_lent else launch
+        self.run = functools.partial(_run_completing, run, self.complete) if uncompiled else run
 
-    def _runner(self, threads: int, size: int) -> Run:
-        is_lent = size > _SMALL_WORKSPACE
-        run = launcher(self.words, [dtype for _, dtype in self.forms], size, is_lent, self._is_brief, threads)
-        return (lambda arrays: run((*arrays, workspace(size)))) if is_lent else run
+
+def _complete(words: np.ndarray, uncompiled: dict[int, Step]) -> None:
+    for position, step in uncompiled.items():
+        words[position] = step.compiled_entry()
+
+
+def _run_completing(run: Run, complete: Callable[[], None], arrays: tuple[np.ndarray, ...]) -> int:
+    while (status := run(arrays)) == runner.UNCOMPILED:
+        complete()
+    return status
 
 
 def raise_for_status(status: int, errors: Sequence[str]) -> None:
@@ -100,10 +114,6 @@ def raise_for_status(status: int, errors: Sequence[str]) -> None:
         raise ValueError(errors[status - 1])
     if status < 0:
         raise MemoryError("the workspace cannot be allocated")
-
-
-def _run_safely(on_all: Run, alone: Run, arrays: tuple[np.ndarray, ...]) -> int:
-    return (on_all if threading.active_count() == 1 else alone)(arrays)
 
 
 def _step_words(step: Step, places: dict[Buffer, tuple[int, int]]) -> list[int]:

@@ -13,7 +13,7 @@ import numpy as np
 from .._core.executable import OUT_IS_NEEDED, Executable
 from .._runtime.memory import aligned_empty
 from .._runtime.native import c_address, entry_of
-from .._runtime.threads import calling_thread_only
+from .._runtime.runner import UNCOMPILED
 from . import layout
 from .server import serve
 from .sites import Site
@@ -36,7 +36,7 @@ class Record:
         for field, start in zip(lists, itertools.accumulate(map(len, lists.values()), initial=layout.RECORD_WORDS)):
             words[field] = self.address + 8 * start
         words[layout.TABLE] = executable.table.words.ctypes.data
-        words[layout.WORKSPACE_BYTES], words[layout.READS_OUT] = executable.table.serial_bytes, executable.reads_out
+        words[layout.READS_OUT] = executable.reads_out
         words[layout.RESULT_AXES] = len(lists[layout.RESULT_SIZES])
         _records[self.address] = self
 
@@ -82,8 +82,7 @@ def _start(frame_address: int) -> None:
 def _plan(frame_address: int, slot_address: int) -> None:
     frame = _words_at(frame_address)
     key = _words_at(frame[layout.KEY])[: frame[layout.KEY_WORDS]]
-    with calling_thread_only():  # this may be inside a prange, where a second launch is not safe
-        executable = Site.parse(ctypes.string_at(frame[layout.SITE])).build(key[1:])
+    executable = Site.parse(ctypes.string_at(frame[layout.SITE])).build(key[1:])
     _held[slot_address] = record = Record(executable, key)
     _words_at(slot_address)[layout.HELD] = record.address
 
@@ -93,6 +92,10 @@ def _explain(frame_address: int, record_address: int, status: int) -> None:
     if status == layout.WRONG_VERSION:
         raise RuntimeError("this function was cached with another release of numbanet: delete its .nbi and .nbc files")
     record = _records[record_address]
+    if status == UNCOMPILED:  # once this has succeeded, the server tries again
+        record.executable.table.complete()
+        _words_at(frame_address)[layout.SUCCEEDED] = True
+        return
     if status == layout.NO_MEMORY:
         raise MemoryError("the workspace cannot be allocated")
     if status == layout.NEEDS_OUT:

@@ -19,7 +19,7 @@ ADDRESS, ITEMSIZE, NDIM, SIZES = range(4)
 
 # A record is a program that is ready to run. EXPECTED lists each view's number of axes and its sizes.
 # NAMED lists whether each input of a plan has a named dtype. Users' code reads that, so it stays first.
-NAMED, TABLE, WORKSPACE_BYTES, READS_OUT, EXPECTED, RESULT_SIZES, RESULT_AXES, OWN_KEY, RECORD_WORDS = range(9)
+NAMED, TABLE, READS_OUT, EXPECTED, RESULT_SIZES, RESULT_AXES, OWN_KEY, RECORD_WORDS = range(8)
 
 # A slot holds one record of the cache. USERS counts the calls that are running it, and is negative while it changes.
 USERS, HASH, HELD = range(3)

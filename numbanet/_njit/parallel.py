@@ -1,8 +1,9 @@
-"""Carries an exception out of a `prange` loop that calls numbanet, to be raised where the loop ends.
+"""A `prange` loop that calls numbanet: the pool leaves the cores to it, and an exception is raised where it ends.
 
-Numba raises it on the worker thread, where nobody sees it, and goes on as if the loop had finished. A worker cannot
-tell who launched it, and Numba has no hook there. So its function that compiles a launch is wrapped, and hands the
-workers a few words of the launcher's stack, in which the first to fail leaves its status. Other loops are untouched.
+Numba raises an exception on the worker thread, where nobody sees it, and goes on as if the loop had finished. A worker
+cannot tell who launched it, and Numba has no hook there. So its function that compiles a launch is wrapped, and hands
+the workers a few words of the launcher's stack, in which the first to fail leaves its status. Other loops are
+untouched.
 """
 
 from typing import Any
@@ -15,6 +16,7 @@ from numba.core.cpu import CPUContext
 from numba.core.lowering import Lower
 from numba.parfors import parfor_lowering
 
+from .._runtime.threads import count_loops
 from .._simd import Pointer, address_of, pointer_at, when
 from .._simd.calls import atomic_replace, call_address
 from .._simd.values import emitting_into
@@ -73,10 +75,12 @@ def _compile_checked_launch(lowerer: Lower, body: CompileResult, *loop: Any, **o
     emit = lowerer.builder
     with emitting_into(emit):
         failure = on_stack([0, 0])
+        count_loops(1)
     data = emit.bitcast(failure.llvm, cgutils.voidptr_t)
     _compile_launch(lowerer, body._replace(target_context=_WorkerContext(body.target_context)), *loop, **options)
     _give_to_workers(emit, data)
     with emitting_into(emit):
+        count_loops(-1)
         _raise_if_failed(lowerer, failure)
 
 

@@ -1,11 +1,22 @@
-"""The machine code that answers a frame: it finds the record, checks shapes, and runs it on the calling thread."""
+"""The machine code that answers a frame: it finds the record, checks shapes, and runs it."""
 
 from typing import Any
 
 import numpy as np
 
 from .._runtime.jit import inline, kernel, routine
-from .._runtime.runner import ARRAYS, HEADER_WORDS, INPUTS, OVERLAP, borrow_memory, execute_alone, return_memory
+from .._runtime.runner import (
+    ARRAYS,
+    HEADER_WORDS,
+    INPUTS,
+    OVERLAP,
+    UNCOMPILED,
+    borrow_memory,
+    execute,
+    return_memory,
+    threads_for,
+    workspace_bytes,
+)
 from .._simd import CACHE_LINE, Pointer, address_of, cases, load, loop, pointer_at, store, traced
 from .._simd.calls import call_address
 from .layout import (
@@ -30,7 +41,6 @@ from .layout import (
     TABLE,
     VERSION,
     VIEWS,
-    WORKSPACE_BYTES,
     WRONG_SHAPE,
     WRONG_VERSION,
 )
@@ -83,7 +93,8 @@ def _view_of(record: Pointer, views: Pointer, array: int) -> Pointer:
 def _run(record: Pointer, views: Pointer, results_aside: bool) -> int:
     """Run on the arrays where they are, or on copies of those that are not clean; on request, of the results too."""
     table = pointer_at(record[TABLE])
-    sizes, needed = table + HEADER_WORDS, 8 * table[ARRAYS] + record[WORKSPACE_BYTES]
+    sizes, threads = table + HEADER_WORDS, threads_for(table)
+    needed = 8 * table[ARRAYS] + workspace_bytes(table, threads)
     first_aside = table[INPUTS] if results_aside else table[ARRAYS]
     for array in range(table[ARRAYS]):
         if array >= first_aside or not _is_clean(_view_of(record, views, array)):
@@ -100,7 +111,7 @@ def _run(record: Pointer, views: Pointer, results_aside: bool) -> int:
             free = arrays[array] + sizes[array]
             if array < table[INPUTS]:
                 _copy_view(view, arrays[array], sizes[array], False)
-    status = execute_alone(table, arrays, free)
+    status = execute(table, arrays, free, threads)
     for array in range(table[INPUTS], table[ARRAYS]):
         view = _view_of(record, views, array)
         if not status and arrays[array] != view[ADDRESS]:
@@ -135,10 +146,12 @@ def serve(frame_address: int) -> None:
         return
     slot = pointer_at(0) if frame[RECORD] else acquire(frame)
     record = frame[RECORD] if frame[RECORD] else slot[HELD]
-    if record:
+    while record:
         status = _answer(frame, pointer_at(record))
         frame[SUCCEEDED] = status == 0
         if status:
             call_address(explain, frame_address, record, status)
+        if status != UNCOMPILED or not frame[SUCCEEDED]:
+            break
     if address_of(slot):
         release(slot)

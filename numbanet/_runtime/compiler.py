@@ -1,5 +1,6 @@
 """Compiles an njit function to an optimised LLVM module, without the steps of Numba's that a kernel does not need."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -7,6 +8,9 @@ from numba import types
 from numba.core import compiler, event
 from numba.core.codegen import CPUCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
+
+from .._simd.calls import c_function
+from .._simd.values import Value
 
 
 class _Library(CPUCodeLibrary):
@@ -44,3 +48,13 @@ def compile_function(dispatcher: Any, kinds: tuple[types.Type, ...]) -> Compiled
         library.finalize()
     assert isinstance(result.signature.return_type, types.Integer | types.Boolean | types.NoneType), result.signature
     return Compiled(result.fndesc.mangled_name, library._final_module, library.codegen._tm)
+
+
+def compile_plumbing(function: Callable[..., Value | None], machine: llvm.TargetMachine) -> Compiled:
+    module = llvm.parse_assembly(c_function("entry", function.__code__.co_argcount, function))
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return Compiled("entry", module, machine)

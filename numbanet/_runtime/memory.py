@@ -1,6 +1,7 @@
 """Aligned arrays, each thread's reusable workspace, and the limit on what may be asked for."""
 
 import contextlib
+import ctypes
 import functools
 import math
 import os
@@ -43,6 +44,15 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """`np.empty` on a cache-line boundary, so that no vector straddles two lines."""
     memory = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
+
+
+def permanent_memory(size: int) -> int:
+    """The address of zeros that are never freed, for machine code that may outlive the interpreter."""
+    calloc = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_size_t, ctypes.c_size_t)(("PyMem_RawCalloc", ctypes.pythonapi))
+    address = calloc(1, size + CACHE_LINE)
+    if not address:
+        raise MemoryError
+    return address + -address % CACHE_LINE
 
 
 class _Kept(threading.local):

@@ -5,6 +5,7 @@ The cache holds object files, which load without waking Numba's compiler: that i
 
 import contextlib
 import ctypes
+import functools
 import hashlib
 import itertools
 import os
@@ -16,13 +17,13 @@ import llvmlite.binding as llvm
 from numba import config, types
 from numba.core.compiler_lock import global_compiler_lock
 
-from .._simd import pointer_at, reinterpret
-from .._simd.calls import c_function, call_compiled
-from .._simd.numba_types import assemble, dtype_of, stable_name
-from .._simd.values import as_value
+from .._simd import Pointer, address_of, pointer_at, reinterpret
+from .._simd.calls import c_function, call_compiled, call_symbol
+from .._simd.numba_types import StaticType, assemble, dtype_of, stable_name
+from .._simd.values import Value, as_value
 from . import cache
 from .cache import ObjectCode
-from .compiler import compile_function
+from .compiler import compile_function, compile_plumbing
 
 _PREFIX = "numbanet_"
 
@@ -31,7 +32,7 @@ _Entry = Callable[[str, tuple[types.Type, ...]], str]  # writes the C function t
 
 class MachineCode(NamedTuple):
     name: str  # the symbol by which other compiled code calls the function
-    entry: int  # the address of `int64 entry(task, words, bases)`, for a kernel
+    entry: int  # the address of its C function; for a kernel, that is `int64 entry(task, words, bases)`
     engine: Any  # owns the memory
 
 
@@ -57,6 +58,31 @@ def jit_enabled() -> Iterator[None]:
 def c_address(function: Any) -> int:
     """The address of a ctypes function."""
     return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def python_function(name: str) -> Callable[..., Value]:
+    """A function of CPython's stable ABI, for traced code to call with machine words."""
+    llvm.add_symbol(f"cpython.{name}", c_address(ctypes.pythonapi[name]))
+    return functools.partial(call_symbol, f"cpython.{name}")
+
+
+class Plumbing:
+    """Decorates a C function of machine words. It is traced as a whole, which spares it Numba's compiler."""
+
+    def __init__(self, function: Callable[..., Value | None]) -> None:
+        self.py_func, self.__name__ = function, function.__name__
+        self.__module__, self.__qualname__ = function.__module__, function.__qualname__
+        self._numba_type_ = StaticType(self)
+        self._code: MachineCode | None = None
+
+    @property
+    def code(self) -> MachineCode:
+        self._code = self._code or _obtain(self, (), None)  # `cached_property` has a lock, which a fork may find held
+        return self._code
+
+    def __call__(self, *words: object) -> Value:
+        """Emit a call, from traced or njit code."""
+        return call_symbol(self.code.name, *[address_of(w) if isinstance(w, Pointer) else w for w in words])
 
 
 def entry_of(dispatcher: Any) -> int:
@@ -89,8 +115,11 @@ def _find(name: str) -> MachineCode | None:
 
 
 def _compile(dispatcher: Any, kinds: tuple[types.Type, ...], entry: _Entry | None) -> ObjectCode:
-    with jit_enabled():
-        symbol, module, machine = compile_function(dispatcher, kinds)
+    if isinstance(dispatcher, Plumbing):
+        symbol, module, machine = compile_plumbing(dispatcher.py_func, _target_machine())
+    else:
+        with jit_enabled():
+            symbol, module, machine = compile_function(dispatcher, kinds)
     external = [function.name for function in module.functions if function.is_declaration]
     # A warm start never registers Numba's own run-time symbols, and LLVM aborts on a missing one.
     assert not [name for name in external if name.startswith(("numba_", "NRT_", "Py"))], external
@@ -139,5 +168,5 @@ def _link(name: str, code: ObjectCode) -> MachineCode:
         engine.add_object_file(llvm.ObjectFileRef.from_data(content))
     engine.finalize_object()
     llvm.add_symbol(name, engine.get_function_address(code.symbol))
-    _loaded[name] = MachineCode(name, engine.get_function_address("entry") if code.objects[1:] else 0, engine)
+    _loaded[name] = MachineCode(name, engine.get_function_address("entry" if code.objects[1:] else code.symbol), engine)
     return _loaded[name]

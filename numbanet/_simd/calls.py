@@ -48,18 +48,34 @@ def call_address(address: Any, *words: Any) -> Any:
     return Value(builder().call(function, [as_value(word, INT64).llvm for word in words]), INT64)
 
 
-def c_function(name: str, words: int, body: Callable[..., Value]) -> str:
+def call_symbol(symbol: str, *words: Any) -> Value:
+    """`call_address` for a function that the linker knows by name."""
+    return Value(call_intrinsic(symbol, _WORD, *[as_value(word, INT64).llvm for word in words]), INT64)
+
+
+def words_named(symbol: str) -> Pointer:
+    """Memory that the linker knows by name."""
+    module = builder().module
+    return Pointer(module.globals.get(symbol) or ir.GlobalVariable(module, _WORD, symbol), INT64)
+
+
+def c_function(name: str, words: int, body: Callable[..., Value | None]) -> str:
     """The LLVM source of a C function of machine words, made by tracing `body`."""
     module = ir.Module(name)
     function = ir.Function(module, ir.FunctionType(_WORD, [_WORD] * words), name)
     with emitting_into(ir.IRBuilder(function.append_basic_block())):
-        builder().ret(body(*[Value(argument, INT64) for argument in function.args]).llvm)
+        result = body(*[Value(argument, INT64) for argument in function.args])
+        builder().ret(as_value(0 if result is None else result, INT64).llvm)
     return str(module)
 
 
 @traced
 def atomic_read(word: Pointer) -> Any:
     return Value(builder().load_atomic(word.llvm, "acquire", 8), INT64)
+
+
+def atomic_write(word: Pointer, value: Any) -> None:
+    builder().store_atomic(as_value(value, INT64).llvm, word.llvm, "release", 8)
 
 
 @traced

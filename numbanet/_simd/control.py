@@ -1,6 +1,6 @@
 """Run-time loops, branches and variables for traced code, whose own `for` and `if` act at compile time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -62,6 +62,23 @@ def loop(*bounds: Any) -> Iterator[Any]:
     yield index.value
     index.value += step
     _leave_as_written(emit.cbranch((index.value < stop).llvm, body, after))
+    emit.position_at_end(after)
+
+
+def repeat() -> Iterator[Callable[[Any], None]]:
+    """`while True` at run time. In the body of `for stop_if in repeat()`, `stop_if(condition)` is a `break`."""
+    emit = builder()
+    body, after = emit.append_basic_block("repeat"), emit.append_basic_block("after_repeat")
+
+    def stop_if(condition: Any) -> None:
+        rest = emit.append_basic_block("go_on")
+        emit.cbranch(as_value(condition, BOOL).llvm, after, rest)
+        emit.position_at_end(rest)
+
+    emit.branch(body)
+    emit.position_at_end(body)
+    yield stop_if
+    _leave_as_written(emit.branch(body))
     emit.position_at_end(after)
 
 
