@@ -32,7 +32,7 @@ def cases(workload: Workload, threads: int | None = None) -> dict[str, Case]:
     if workload.call == Call.FIRST:
         return {"": Case(nothing, turn=partial(startup.seconds_from_scratch, startup.SCRIPTS[problem.operation]))}
     if workload.call == Call.STEPS:
-        return {"": time_steps(problem, decay=1)}
+        return {"": stepping(problem, decay=1)}
     if not has_layout(problem):
         return {"": _operation(workload, None)}
     formats = [problem.settings["data_format"]] if "data_format" in problem.settings else ["NCHW", "NHWC"]
@@ -141,7 +141,7 @@ def _stepping_loop():
     return loop
 
 
-def time_steps(problem: Problem, decay: int) -> Case:
+def stepping(problem: Problem, decay: int) -> Case:
     """With a decay, no step of any run has another's scale. The first run ends on a scale of 2."""
     (x, w), _ = operands(problem)
     loop, out, dts = _stepping_loop(), np.empty_like(x), itertools.count(2.0, decay / np.pi)

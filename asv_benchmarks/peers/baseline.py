@@ -17,6 +17,6 @@ def cases(workload: Workload, threads: int) -> dict[str, Case]:
         return {"a trivial njit process": Case(nothing, turn=partial(startup.seconds_from_scratch, startup.UNIT))}
     if workload.call == Call.STEPS:
         numba.set_num_threads(threads)
-        return {"a constant scale": ours.time_steps(workload.problem, decay=0)}
+        return {"a constant scale": ours.stepping(workload.problem, decay=0)}
     numba.set_num_threads(1)
     return {"one thread": ours.cases(workload)["NCHW"]}
