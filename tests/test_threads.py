@@ -57,7 +57,8 @@ def share(task, tasks, threads):
     '''Run `task(number, thread)`, a Python function, on the pool.'''
     teams.open_pool()
     entry = ctypes.CFUNCTYPE(*[word] * 4)(lambda number, _, thread: int(bool(task(number, thread))))
-    return ctypes.CFUNCTYPE(word, type(entry), *[word] * 5)(teams.share_tasks.code.entry)(entry, tasks, 0, 0, 1, threads)
+    share_tasks = ctypes.CFUNCTYPE(word, type(entry), *[word] * 5)(teams.share_tasks.code.entry)
+    return share_tasks(entry, tasks, 0, 0, 1, threads)
 def all_meet(threads):
     '''Whether that many threads are in a task at the same time. A worker may miss a bell, but not every time.'''
     def meet(barrier, ranks):
