@@ -62,7 +62,7 @@ def agrees_with_onnx_runtime(proto, *arrays, tolerance=1e-4):
 
 
 def latest_program(model):
-    return list(model._programs.values())[-1][0]
+    return model._runner.start.stages[0][1].programs.newest
 
 
 def operations_of(model):

@@ -13,6 +13,7 @@ import onnx.parser
 import pytest
 
 import numbanet as nn
+from numbanet.onnx import _running
 
 from .network_cases import assert_close
 from .onnx_cases import Graph, run_node
@@ -228,15 +229,15 @@ def test_a_model_that_is_no_link_follows_none(tmp_path):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_child_forked_while_another_thread_builds_a_program(monkeypatch):
     model, building, forked = nn.onnx.load(parsed("y = Relu(x)")), threading.Event(), threading.Event()
-    build = model._build
+    trace = _running.traced
 
-    def build_after_the_fork(inputs):
+    def trace_after_the_fork(*args, **options):
         monkeypatch.undo()
         building.set()
         forked.wait()
-        return build(inputs)
+        return trace(*args, **options)
 
-    monkeypatch.setattr(model, "_build", build_after_the_fork)
+    monkeypatch.setattr(_running, "traced", trace_after_the_fork)
     with ThreadPoolExecutor(1) as pool:
         in_thread = pool.submit(model, X)
         building.wait()

@@ -47,7 +47,7 @@ BETWEEN = {
         lambda g, make, y: g.Concat(*g.Split(y, [1, 3], axis=1, outputs=2)[::-1], axis=-3),
         ["slice", "slice", "concat"],
     ),
-    "gather": (lambda g, make, y: g.Gather(y, [3, -1, 0, 1], axis=1), ["gather"]),
+    "gather": (lambda g, make, y: g.Gather(y, [3, -1, 0, 1], axis=1), ["take"]),
     "backwards": (lambda g, make, y: g.Slice(y, [-1, -100], [-100, -100], [3, 2], [-2, -1]), ["slice"]),
     "pad": (lambda g, make, y: g.Pad(y, [0, 0, 1, 2, 0, 0, 0, 1], mode="reflect"), ["pad"]),
     "centred": (
@@ -127,7 +127,7 @@ def test_older_opsets_and_rare_attributes(name):
     agrees_with_onnx_runtime(graph.model(), Weights().normal(2, 3, 5, 6))
 
 
-def test_programs_are_kept_for_a_few_shapes_and_share_weights():
+def test_one_translation_serves_all_shapes_and_their_programs_share_weights():
     graph, make = Graph(x=("batch", 64)), Weights()
     w = make.normal(64, 512)
     graph.MatMul("x", w)
@@ -136,7 +136,7 @@ def test_programs_are_kept_for_a_few_shapes_and_share_weights():
         x = make.normal(batch, 64)
         assert_close(model(x)[0], x @ w)
         weights.append(max(latest_program(model).table.constants, key=np.size))
-    assert len(model._programs) == 16
+    assert len(model._runner.start.stages) == 1
     assert len({array.ctypes.data for array in weights}) <= 2
 
 
@@ -211,8 +211,8 @@ def test_wrong_inputs_are_named(arrays, named, error, message):
 
 def test_every_unsupported_operator_is_listed_at_load():
     graph = Graph(6, x=[1])
-    graph.Relu(graph.Gelu(graph.Custom(graph.Floor(graph.Sqrt(graph.Sqrt("x"))), domain="mine")))
-    with pytest.raises(ValueError, match=r"support: Floor, Gelu of opset 6, Sqrt, mine\.Custom$"):
+    graph.Relu(graph.Gelu(graph.Custom(graph.Unheard(graph.StringSplit(graph.Unheard("x"))), domain="mine")))
+    with pytest.raises(ValueError, match=r"support: Gelu of opset 6, StringSplit, Unheard, mine\.Custom$"):
         nn.onnx.load(graph.model())
 
 

@@ -11,9 +11,8 @@ from .._core.errors import untraceable
 from .._core.graph import Value
 from .._core.options import is_sequence
 from .._core.sizes import Shape, are_equal, differ, is_open
-from .._ops.movement import views
+from .._ops.movement import gathering, views
 from .._ops.movement.concatenation import concat
-from .._ops.movement.gathering import gather
 from .functions import numpy_function
 
 Axis = int | Sequence[int]
@@ -111,4 +110,4 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Any:
         indices, size = np.asarray(indices, None if np.size(indices) else np.intp), np.shape(a)[axis]
         if not is_open(size) and indices.dtype.kind in "iu" and ((indices < -size) | (indices >= size)).any():
             raise IndexError(f"an index is out of bounds for axis {axis} with size {size}")
-    return gather(a, indices, axis)
+    return gathering.take(a, indices, axis)

@@ -1,66 +1,36 @@
-"""A loaded model: it checks its inputs, and keeps a program for each of the last few sets of shapes."""
+"""A loaded model: it checks its inputs, and hands them to the stages of its graph."""
 
 import contextlib
-import functools
-import inspect
-import os
-import threading
-import weakref
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core.arrays import clean, is_float
-from .._core.executable import Executable
-from .._core.graph import nodes_behind
-from .._core.recent import Recent, remember
-from .._core.structures import as_tuple
-from .._graph.symbols import Symbol
-from .._passes import optimised
-from .._passes.lowering import lowered
-from .._plans.profiles import Profile, profile
-from . import _arithmetic, _glue, _reductions, _resize, _windows  # noqa: F401  (they fill the table)
-from ._old_opsets import translation_of
-from ._operators import NeedsValues
-from ._reading import Call, Network, Port, read_network
-
-_KEPT_PROGRAMS = 16
-_SMALL_INPUT = 1024  # bytes; the values of an input up to this size may be part of a program's key
-
-# Held while a model builds a program. A forked child gets new ones, since the thread that holds one is not there.
-_build_locks: "weakref.WeakKeyDictionary[Model, threading.Lock]" = weakref.WeakKeyDictionary()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_build_locks.clear)
+from .._plans.profiles import Profile
+from . import (  # noqa: F401 - they fill the table
+    _arithmetic,
+    _attention,
+    _control,
+    _einsum,
+    _glue,
+    _indexing,
+    _normalization,
+    _random,
+    _reductions,
+    _resize,
+    _windows,
+)
+from ._network import Declared, Network
+from ._reading import read_model
+from ._running import Runner
 
 
-@functools.cache
-def _parameters(translation: Callable[..., Any]) -> set[str]:
-    return set(inspect.signature(translation).parameters)
+class Port(NamedTuple):
+    """An input of the model."""
 
-
-def _translate(call: Call, values: dict[str, Any]) -> None:
-    translation = translation_of(call.operator, call.opset)
-    context = {"opset": call.opset, "outputs": list(map(bool, call.outputs))}
-    context = {name: value for name, value in context.items() if name in _parameters(translation)}
-    try:
-        with np.errstate(all="ignore"):
-            results = translation(
-                *[values[name] if name else None for name in call.inputs], **call.attributes, **context
-            )
-    except (TypeError, ValueError, IndexError, ZeroDivisionError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"in {call}: {error}") from error
-    for name, result in zip(call.outputs, as_tuple(results)):
-        values[name] = result if isinstance(result, Symbol) else np.asarray(result)
-
-
-def _trace(network: Network, inputs: dict[str, Any]) -> list[Any]:
-    """The outputs: symbols where they depend on one, and arrays elsewhere."""
-    values = network.constants | inputs
-    for call in network.calls:
-        _translate(call, values)
-    return [values[name] for name in network.outputs]
+    name: str
+    dtype: np.dtype
+    shape: Declared | None
 
 
 def _read_input(port: Port, value: Any) -> np.ndarray:
@@ -89,12 +59,10 @@ class Model:
     It is safe to call from several threads at once.
     """
 
-    def __init__(self, network: Network) -> None:
-        self._network = network
-        self._ports = {port.name: port for port in network.inputs}
+    def __init__(self, network: Network, dtypes: dict[str, np.dtype]) -> None:
+        self._runner, self._outputs = Runner(network), network.outputs
+        self._ports = {name: Port(name, dtypes[name], shape) for name, shape in network.inputs.items()}
         self._required = [name for name in self._ports if name not in network.constants]
-        self._deciding: frozenset[str] = frozenset()  # inputs whose values decide shapes or options
-        self._programs: Recent[list[str]] = {}  # each with the names of the inputs that it takes
 
     @property
     def input_names(self) -> list[str]:
@@ -103,27 +71,22 @@ class Model:
 
     @property
     def output_names(self) -> list[str]:
-        return list(self._network.outputs)
+        return list(self._outputs)
 
     def __call__(self, /, *arrays: Any, **named: Any) -> list[np.ndarray]:
-        executable, inputs = self._program_for(self._read_inputs(arrays, named))
-        return list(as_tuple(executable.run(inputs)))
+        return self._runner(self._read_inputs(arrays, named))
 
     def profile(self, /, *arrays: Any, **named: Any) -> Profile:
         """Run on these inputs a few times, and give each step's median time."""
-        return profile(*self._program_for(self._read_inputs(arrays, named)))
-
-    def _program_for(self, inputs: dict[str, np.ndarray]) -> tuple[Executable, list[np.ndarray]]:
-        found = self._programs.get(self._key(inputs))
-        if found is None:
-            with _build_locks.setdefault(self, threading.Lock()):
-                found = self._programs.get(self._key(inputs)) or self._build(inputs)
-        return found[0], [inputs[name] for name in found[1]]
+        inputs, records = self._read_inputs(arrays, named), Profile()
+        self._runner(inputs)  # what runs between programs is timed only once, so not on its first run
+        self._runner(inputs, records)
+        return records
 
     def __repr__(self) -> str:
         inputs = [self._ports[name] for name in self._required]
         shown = ", ".join(f"{name}: {dtype}{'' if shape is None else list(shape)}" for name, dtype, shape in inputs)
-        return f"<ONNX model {shown} -> {', '.join(self._network.outputs)}>"
+        return f"<ONNX model {shown} -> {', '.join(self._outputs)}>"
 
     def __reduce__(self) -> Any:
         raise TypeError("an ONNX model is not pickled: send its file or its ModelProto, and load that")
@@ -140,26 +103,7 @@ class Model:
         given |= named
         if missing := [name for name in self._required if name not in given]:
             raise TypeError(f"input {missing[0]!r} is missing: {takes}")
-        return {name: _read_input(self._ports[name], value) for name, value in given.items()}
-
-    def _key(self, inputs: dict[str, np.ndarray]) -> tuple[Any, ...]:
-        deciding = self._deciding
-        return tuple((name, x.shape, x.tobytes() if name in deciding else None) for name, x in inputs.items())
-
-    def _build(self, inputs: dict[str, np.ndarray]) -> tuple[Executable, list[str]]:
-        while True:
-            symbols = {name: Symbol(x.shape, x.dtype) for name, x in inputs.items() if name not in self._deciding}
-            values = {name: x.copy() for name, x in inputs.items() if name in self._deciding}
-            try:
-                outputs = optimised(_trace(self._network, symbols | values))
-                break
-            except NeedsValues as need:
-                behind = {need.symbol, *[source for node in nodes_behind([need.symbol]) for source in node.sources]}
-                self._deciding |= {name for name, symbol in symbols.items() if symbol in behind}
-        executable = lowered(list(symbols.values()), outputs, [x.shape for x in symbols.values()])
-        if all(x.nbytes <= _SMALL_INPUT for x in values.values()):  # larger ones will hardly come again
-            remember(self._programs, self._key(inputs), executable, list(symbols), _KEPT_PROGRAMS)
-        return executable, list(symbols)
+        return {name: _read_input(port, given[name]) for name, port in self._ports.items() if name in given}
 
 
 def load(path_or_model: Any) -> Model:
@@ -167,4 +111,4 @@ def load(path_or_model: Any) -> Model:
 
     One that is damaged, lacks its external data or uses unsupported operators is refused with a `ValueError`.
     """
-    return Model(read_network(path_or_model))
+    return Model(*read_model(path_or_model))

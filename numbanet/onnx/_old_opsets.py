@@ -10,13 +10,16 @@ from collections.abc import Callable
 import onnx
 
 from .._core.options import read_axis
-from ._operators import OPERATORS, Value, choice, known
+from ._operators import OPERATORS, Value, choice, known, known_number
+from ._sizes import are_same
 
 Translation = Callable[..., Value | tuple[Value, ...]]
 
+_BROADCASTING = "Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Equal", "Less", "Greater"
+
 
 def _binary(name: str, a: Value, b: Value, *, broadcast: int = 0, axis: int | None = None) -> Value:
-    if broadcast and axis is not None and b.size != 1:
+    if broadcast and axis is not None and not are_same(b.size, 1):
         b = b.reshape(*b.shape, *[1] * (a.ndim - read_axis("axis", axis, a.ndim) - b.ndim))
     return OPERATORS[name](a, b)
 
@@ -28,7 +31,7 @@ def _batch_norm(
     normalise = functools.partial(OPERATORS["BatchNormalization"], outputs=outputs, **factors)
     if spatial or (statistics[0].ndim == 1 and not any(outputs[1:])):
         return normalise(x, *statistics)
-    y, *others = normalise(x.reshape(len(x), math.prod(x.shape[1:])), *[array.reshape(-1) for array in statistics])
+    y, *others = normalise(x.reshape(x.shape[0], math.prod(x.shape[1:])), *[array.reshape(-1) for array in statistics])
     return y.reshape(x.shape), *[array.reshape(statistics[0].shape) for array in others]
 
 
@@ -63,13 +66,18 @@ def _split(
     return OPERATORS["Split"](x, list(map(int, known(split))), axis=axis, outputs=outputs)  # they had the data's dtype
 
 
+def _tile(x: Value, tiles: Value, axis: Value) -> Value:
+    along = read_axis("axis", int(known_number(axis)), x.ndim)
+    return OPERATORS["Tile"](x, [int(known_number(tiles)) if each == along else 1 for each in range(x.ndim)])
+
+
 def _upsample(x: Value, *, height_scale: float, width_scale: float, mode: str = "nearest") -> Value:
     return OPERATORS["Upsample"](x, [1, 1, height_scale, width_scale], mode="linear" if mode == "bilinear" else mode)
 
 
 # The opset that replaced each old form, and the translation of that form.
 _OLD_FORMS: dict[str, tuple[int, Translation]] = {
-    **{name: (7, functools.partial(_binary, name)) for name in ("Add", "Sub", "Mul", "Div")},
+    **{name: (7, functools.partial(_binary, name)) for name in _BROADCASTING},
     "BatchNormalization": (9, _batch_norm),
     "Cast": (6, _cast),
     "Concat": (4, _concat),
@@ -78,6 +86,7 @@ _OLD_FORMS: dict[str, tuple[int, Translation]] = {
     "Pad": (2, _pad),
     "Selu": (6, _selu),
     "Split": (2, _split),
+    "Tile": (6, _tile),
     "Upsample": (7, _upsample),
 }
 

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.arrays import is_float
+from .._core.sizes import is_open
 from .._ops.resize.api import resample
 from .._ops.resize.sampling import read_fraction
-from ._operators import Value, choice, in_dtype, known, known_axes, operator
+from ._operators import Value, choice, in_dtype, known, known_axes, known_sizes, operator
+from ._sizes import are_same, expanded, fixed, is_at_least
 
 _METHODS = {"nearest": "nearest", "linear": "linear", "cubic": "cubic"}
 _ROUNDINGS = {
@@ -32,13 +34,18 @@ class _Target(NamedTuple):
     """What becomes of one axis."""
 
     size: int
-    scale: Fraction = Fraction(1)
+    scale: Fraction | None = Fraction(1)  # None: the quotient of the sizes, which are open
     roi: tuple[float, float] = (0, 1)
 
 
 def _by_scale(cells: int, scale: float) -> _Target:
     """The size is ONNX Runtime's, which multiplies in float32. Exporters count on how that rounds."""
     factor = np.float32(scale)
+    if is_open(cells) and 0 < factor < np.inf:
+        exact = Fraction(float(factor))
+        if exact.numerator <= 64 and is_at_least(1 << 22, cells * exact.numerator):  # then nothing is rounded
+            return _Target(cells * exact.numerator // exact.denominator, exact)
+    cells = fixed(cells)
     if not 0 < factor < np.inf or (product := factor * np.float32(cells)) == np.inf:
         raise ValueError(f"each of scales must be positive and give a finite size, but one is {scale}")
     size = int(product)
@@ -47,8 +54,11 @@ def _by_scale(cells: int, scale: float) -> _Target:
 
 
 def _by_sizes(cells: list[int], sizes: list[int], policy: str) -> list[_Target]:
-    if min(sizes) < 0:
+    if not all(is_at_least(size, 0) for size in sizes):
         raise ValueError(f"sizes must not be negative, but is {sizes}")
+    if policy == "stretch" and is_open(*cells, *sizes):
+        return [_Target(size, None) for size in sizes]
+    cells, sizes = list(map(fixed, cells)), list(map(fixed, sizes))
     scales = [Fraction(size, count) if count else Fraction(1) for size, count in zip(sizes, cells)]
     pick = choice("keep_aspect_ratio_policy", policy, {"stretch": None, "not_larger": min, "not_smaller": max})
     if pick is None:
@@ -57,16 +67,20 @@ def _by_sizes(cells: list[int], sizes: list[int], policy: str) -> list[_Target]:
 
 
 def _on_axes(x: Value, targets: list[_Target], options: dict[str, Any]) -> Value:
-    changed = [axis for axis, target in enumerate(targets) if target != _Target(x.shape[axis])]
+    changed = [
+        axis
+        for axis, (size, scale, roi) in enumerate(targets)
+        if scale not in (1, None) or roi != (0, 1) or not are_same(size, x.shape[axis])
+    ]
     if not changed:
         return x
-    if not all(shape := [target.size for target in targets]):
-        return np.empty(shape, x.dtype)
+    if any(are_same(target.size, 0) for target in targets):
+        return expanded(np.zeros((), x.dtype), tuple(target.size for target in targets))
     for data_format, spatial in (("channels_first", range(2, x.ndim)), ("channels_last", range(1, x.ndim - 1))):
         if len(spatial) <= 3 and all(axis in spatial for axis in changed):
             sizes, scales, rois = zip(*[targets[axis] for axis in spatial])
             roi = rois if options["coordinate_mode"] == "crop_and_resize" else None
-            return resample(x, sizes, scales, roi=roi, data_format=data_format, **options)
+            return resample(x, sizes, None if None in scales else scales, roi=roi, data_format=data_format, **options)
     for axis in changed:
         before, after = x.shape[:axis], x.shape[axis + 1 :]
         x = x.reshape(math.prod(before), x.shape[axis], math.prod(after))
@@ -108,7 +122,7 @@ def resize(
     options |= {"extrapolation_value": extrapolation_value} if crops else {}
 
     axes = known_axes(axes or None, x.ndim)
-    sizes, scales, roi = known(sizes), known(scales), (known(roi) if crops else [])
+    sizes, scales, roi = known_sizes(sizes), known(scales), (known(roi) if crops else [])
     if len(sizes + scales) != len(axes) or (sizes and scales) or len(roi) not in (0, 2 * len(axes)):
         raise ValueError(f"either sizes or scales must hold a number, and roi two, for each of {len(axes)} axes")
     cells, targets = [x.shape[axis] for axis in axes], list(map(_Target, x.shape))

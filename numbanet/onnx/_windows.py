@@ -1,14 +1,18 @@
-"""Convolution, pooling and normalisation."""
+"""Convolution and pooling."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import numbanet as nn
 
-from .._ops.movement.gathering import gather
-from ._operators import OPERATORS, choice, in_dtype, operator
+from .._core.arrays import FLOAT32, is_half
+from .._core.sizes import differ
+from .._core.windows import read_axes
+from ._operators import OPERATORS, Value, choice, in_dtype, operator
+from ._sizes import fixed_shape
 
 _FORMAT = "channels_first"
 
@@ -26,7 +30,7 @@ def _geometry(auto_pad: str = "NOTSET", pads: Any = None, strides: Any = None, d
 
 
 def _check_kernel(w: Any, kernel_shape: list[int] | None) -> None:
-    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
+    if kernel_shape and differ(tuple(kernel_shape), w.shape[2:]):
         raise ValueError(f"kernel_shape is {kernel_shape}, but the weights have shape {w.shape}")
 
 
@@ -52,8 +56,8 @@ def conv_transpose(
     options, rank = _geometry(**window), x.ndim - 2
     extra = np.broadcast_to(output_padding or 0, rank)
     if output_shape or isinstance(options["padding"], str):
-        sizes, strides = np.array(x.shape[2:]), np.array(options["stride"])
-        unpadded = strides * (sizes - 1) + extra + (np.array(w.shape[2:]) - 1) * options["dilation"] + 1
+        sizes, strides = np.array(fixed_shape(x)[2:]), np.array(options["stride"])
+        unpadded = strides * (sizes - 1) + extra + (np.array(fixed_shape(w)[2:]) - 1) * options["dilation"] + 1
         surplus = unpadded - (output_shape[-rank:] if output_shape else sizes * strides)
         total, extra = np.maximum(surplus, 0), extra + np.maximum(-surplus, 0)
         before = total // 2 if options["padding"] == "same" else total - total // 2
@@ -70,10 +74,11 @@ def _pooling(kernel_shape: list[int], ceil_mode: int = 0, **window: Any) -> dict
 def max_pool(x: Any, *, storage_order: int = 0, outputs: list[bool], **window: Any) -> Any:
     if not any(outputs[1:]):
         return nn.pool(x, **_pooling(**window))
+    fixed_shape(x)
     y, positions = nn.pool(x, return_indices=True, **_pooling(**window))
     spatial, pixels = x.shape[2:], math.prod(x.shape[2:])
     if storage_order:
-        positions = gather(np.arange(pixels).reshape(spatial, order="F").ravel(), positions, 0)
+        positions = nn.take(np.arange(pixels).reshape(spatial, order="F").ravel(), positions, 0)
     planes = np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2] + (1,) * len(spatial))
     return y, nn.add(positions, planes * pixels)  # ONNX counts through the whole tensor
 
@@ -87,31 +92,25 @@ OPERATORS["GlobalAveragePool"] = lambda x: nn.global_pool(x, mode="average", dat
 OPERATORS["GlobalMaxPool"] = lambda x: nn.global_pool(x, mode="max", data_format=_FORMAT)
 
 
-@operator("LRN")
-def lrn(x: Any, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Any:
-    return nn.lrn(x, size, alpha=alpha, beta=beta, k=bias, data_format=_FORMAT)
+def _norm_of_windows(sums: Callable[[Value], Value], x: Value, p: float) -> Value:
+    wide = in_dtype(x, FLOAT32) if is_half(x.dtype) else x
+    return in_dtype(sums(np.abs(wide) ** p) ** (1 / p), x.dtype)
 
 
-@operator("BatchNormalization")
-def batch_norm(
-    x: Any,
-    scale: Any,
-    bias: Any,
-    mean: Any,
-    var: Any,
-    *,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    training_mode: int = 0,
-    outputs: list[bool],
-) -> tuple[Any, ...]:
-    channels = x.shape[1] if x.ndim > 1 else 1
-    data = x if 2 <= x.ndim <= 5 else x.reshape(x.shape[0], channels, math.prod(x.shape[2:]))
-    if not training_mode and not any(outputs[1:]):
-        return (nn.batch_norm(data, scale, bias, mean, var, eps=epsilon, data_format=_FORMAT).reshape(x.shape),)
-    y, *found = nn.batch_norm_training(data, scale, bias, eps=epsilon, data_format=_FORMAT)
-    running = [
-        in_dtype(nn.add(nn.multiply(old, momentum), nn.multiply(new, 1 - momentum)), old.dtype)
-        for old, new in zip((mean, var), found)
-    ]
-    return y.reshape(x.shape), *running, *[in_dtype(statistic, x.dtype) for statistic in found]
+@operator("GlobalLpPool")
+def global_lp_pool(x: Value, *, p: float = 2) -> Value:
+    return _norm_of_windows(lambda powers: powers.sum(tuple(range(2, x.ndim)), keepdims=True), x, p)
+
+
+@operator("LpPool")
+def lp_pool(x: Value, *, p: float = 2, **window: Any) -> Value:
+    def sums(powers: Value) -> Value:
+        """An average counts no overhang, so the windows are given as much padding as they reach."""
+        options = _pooling(**window)
+        geometry = [options[name] for name in ("kernel", "stride", "padding", "dilation")]
+        axes = read_axes(fixed_shape(x)[2:], *geometry, ceil=options["round_mode"] == "ceil")
+        padding = [(a.before, max((a.outputs - 1) * a.stride + a.span - a.before - a.size, 0)) for a in axes]
+        options |= {"padding": padding, "round_mode": "floor", "mode": "average_count_include_padding"}
+        return nn.pool(powers, **options) * math.prod(options["kernel"])
+
+    return _norm_of_windows(sums, x, p)

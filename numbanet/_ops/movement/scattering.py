@@ -8,7 +8,7 @@ import numpy as np
 from ..._core.arrays import FLOAT32, FLOAT64, is_half
 from ..._core.calls import call
 from ..._core.casts import CHUNK, cast, copy, fill, require_castable
-from ..._core.dispatch import Candidate, Key, offer, perform, unrivalled
+from ..._core.dispatch import Candidate, Key, offer, offer_helpers, perform, unrivalled
 from ..._core.enums import Reduction
 from ..._core.expression import Formula
 from ..._core.operation import Arguments, Reading, declare
@@ -18,7 +18,7 @@ from ..._core.sizes import differ, is_below
 from ..._core.tensors import Form, Tensor
 from ..._primitives.map.cells import map_broadcast
 from ..._primitives.map.division import floor_divide
-from ..._primitives.map.operators import larger
+from ..._primitives.map.operators import larger, product, smaller
 from ..._primitives.map.promotion import promoted, real_parts
 from ..._primitives.map.walks import Loop, Walk, blocks, corners, loops_over, merged, plan_walk, strides_of
 from ..._runtime.jit import In, Kernel, Out, kernel
@@ -198,3 +198,31 @@ def scatter(
     This is ONNX's ScatterElements. `reduction` is "update" (the last one wins), "sum" or "mean".
     """
     return call(scatter, (x, indices, updates), {"axis": axis, "reduction": reduction}, out)
+
+
+_COMBINING: dict[str, Formula] = {"none": _replace, "add": operator.add, "mul": product, "max": larger, "min": smaller}
+offer_helpers("scatter_by", scatter_lines)
+
+
+def _read_scatter_by(x: Form, positions: Form, updates: Form, *, axis: int, reduction: str) -> Reading:
+    if differ(updates.shape, positions.shape + x.shape[positions.ndim :]):
+        raise ValueError(f"updates has shape {updates.shape}, which does not fit the indices and the data's {x.shape}")
+    sizes = enumerate(zip(positions.shape, x.shape))
+    if any(is_below(size, count) for number, (count, size) in sizes if number != axis):
+        raise ValueError(f"indices has shape {positions.shape}, which exceeds the data's {x.shape} beside axis {axis}")
+    combine = _COMBINING["max" if x.dtype.kind == "b" and reduction == "add" else reduction]
+    return Reading(Form(x.shape, x.dtype), title="scatter", axis=axis, combine=combine)
+
+
+def _plan_scatter_by(key: Key, x: Tensor, positions: Tensor, updates: Tensor, *, axis: int, combine: Formula) -> Tensor:
+    if not updates.size:
+        return x
+    computed = FLOAT32 if is_half(x.dtype) and combine is not _replace else x.dtype
+    y = copy(x, x.program.tensor(x.shape, FLOAT64 if computed == FLOAT32 and combine is operator.add else computed))
+    return cast(_scatter_into(y, positions, cast(updates, computed), axis, scatter_lines, combine), x.dtype)
+
+
+@declare("x positions updates", _read_scatter_by, _plan_scatter_by)
+def scatter_by(x: Any, positions: Any, updates: Any, axis: int, reduction: str) -> Any:
+    """`scatter` to checked positions, which may lack the last axes of x, with ONNX's names for the reductions."""
+    return call(scatter_by, (x, positions, updates), {"axis": axis, "reduction": reduction})

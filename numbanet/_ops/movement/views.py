@@ -111,7 +111,7 @@ def strided_slice(x: Any, slices: Sequence[slice]) -> Any:
     return call(strided_slice, (x,), {"slices": slices})
 
 
-def _read_broadcast(x: Form, *, shape: Any) -> Reading:
+def read_broadcast(x: Form, *, shape: Any) -> Reading:
     shape = read_shape("shape", shape)
     if (both := broadcast_shapes(x.shape, shape)) is None or differ(both, shape):
         raise ValueError(f"an array of shape {x.shape} cannot be broadcast to shape {shape}")
@@ -120,7 +120,7 @@ def _read_broadcast(x: Form, *, shape: Any) -> Reading:
 
 @declare(
     "x",
-    _read_broadcast,
+    read_broadcast,
     lambda key, x, shape: broadcast(x, shape),
     gradient=lambda dy, y, x, shape: {"x": summed_to(dy, x.shape)},
     takes_deferred=True,
