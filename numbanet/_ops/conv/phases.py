@@ -15,12 +15,14 @@ from ..._primitives.product.copies import zero_matrix
 from ..._primitives.product.sinks import Sink
 from ..._primitives.product.tasks import block_at, parts, split_task
 from ..._runtime.jit import Kernel, Out, Written, kernel
+from .bundles import by_bundles, phase_count
 from .choice import offer_algorithm
 from .problems import Correlation, Four, Strides
 from .staging import box_at, place_of, write_box
 from .windows import Boxes, box_choices
 
 _CHANNEL_BLOCK, _EMPTY_PIXELS = 256, 1024  # of one task that writes empty sums
+_MOST_PHASES = 3  # along an axis, that get steps of their own
 
 
 class _Phase(NamedTuple):
@@ -66,7 +68,11 @@ def emit_empty_sums(sink: Sink, strides: Strides, outputs: Four, channels: int) 
 
 
 def _by_phases(key: Key, problem: Correlation, kernel: Kernel) -> list[Recipe]:
-    """Each phase takes the candidate of `key` that suits it."""
+    """Each phase takes the candidate of `key` that suits it, unless there are many."""
+    counts = list(map(phase_count, problem.axes))
+    if max(counts) > _MOST_PHASES or math.prod(counts) > _MOST_PHASES**2:
+        empty_sums = partial(emit_empty_sums, problem.sink, problem.y_strides)
+        return [by_bundles(key._replace(operation="conv_bundle"), problem, empty_sums)]
     sink, steps, sizes = problem.sink, problem.y_strides.pixel, tuple(axis.size for axis in problem.axes)
     combinations = list(itertools.product(*map(_phases, problem.axes)))
     numbers = np.arange(problem.taps).reshape(problem.kernel)
@@ -99,6 +105,7 @@ def offer_by_phases(algorithm: Enum, general: Candidate[Correlation], *others: C
     """Make an algorithm for the data gradient out of forward candidates, which compete for each phase."""
     key = Key("conv_phase", algorithm)
     offer(key.operation, general, *others, modes=[algorithm])
+    offer("conv_bundle", general, modes=[algorithm])  # its sums have their channels last, whatever the input has
     # The algorithm's own keys list them all, and the first stands for the whole recipe.
     reason = "it takes one phase at a time"
     listed = [replace(other, refusal=lambda problem: general.refusal(problem) or reason) for other in others]
