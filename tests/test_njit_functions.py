@@ -172,7 +172,7 @@ def rectify_prefixes(x, lengths):
 
 def test_python_is_asked_once_for_each_shape(monkeypatch):
     built, build = [], Site.build
-    monkeypatch.setattr(Site, "build", lambda site, words: built.append(words) or build(site, words))
+    monkeypatch.setattr(Site, "build", lambda site, key: built.append(key[1:]) or build(site, key))
     assert rectify_prefixes(np.arange(9000, dtype="float32"), np.tile([8001, 8002], 100))
     assert built == [[8001], [8002]]
 

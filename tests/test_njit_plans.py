@@ -201,3 +201,45 @@ def test_the_caller_is_cached_unless_it_captures_a_plan(tmp_path):
     error = "input 0 has shape (2,), but the plan was made for (3,)"
     for hits in (0, 1):
         assert finish(start(tmp_path / "caller.py", NUMBA_CACHE_DIR=tmp_path)) == f"[4.] [1. 0. 3.] {hits} 0\n{error}"
+
+
+def test_open_sizes_share_a_caller_with_fixed_ones(softmax):
+    plans = List([softmax, nn.plan(nn.softmax, nn.Input((None, X.shape[1]))), nn.plan(nn.relu, nn.Input((None, None)))])
+    for rows in 3, len(X), 0, 3:
+        assert_array_equal(apply(plans[1], X[:rows]), nn.softmax(X[:rows]), strict=True)
+        assert_array_equal(apply_into(plans[2], X[:rows, 1:], X[:rows, 1:].copy()), nn.relu(X[:rows, 1:]), strict=True)
+    with pytest.raises(ValueError, match=r"input 0 has shape .* but the plan was made for \(None, "):
+        apply(plans[1], X[:, 1:])
+    with pytest.raises(ValueError, match="out has shape"):
+        apply_into(plans[2], X[1:], X.copy())
+    with pytest.raises(TypeError, match="would lose precision"):
+        apply(plans[2], X.astype(np.float64))
+
+
+def test_a_plan_with_open_sizes_leaves_no_program_behind():
+    for factor in 2, 3, 4:  # a later plan may get the address of an earlier one
+        plan = nn.plan(nn.multiply, nn.Input((None, None)), np.float32(factor))
+        assert_array_equal(apply(plan, X), factor * X)
+        program = weakref.ref(plan._latest)
+        del plan
+        gc.collect()
+        assert program() is None
+
+
+def test_nested_results_and_their_shapes():
+    def parts(x):
+        return x + 1, [x.sum(), (x[1:].T,)]
+
+    both = njit(lambda plan, x: (plan(x), plan.out_shape))
+    for rows, shown in (len(X), len(X)), (None, -1):
+        plan = nn.plan(parts, nn.Input((rows, X.shape[1])))
+        results, shapes = both(plan, X)
+        np.testing.assert_equal(results, plan(X))
+        assert shapes == ((shown, X.shape[1]), ((), ((X.shape[1], max(shown - 1, -1)),)))
+
+
+def test_out_shape_makes_room_for_a_plan_that_reads_out():
+    plan = nn.plan(nn.matmul, nn.Input(X.shape), X.T, out_scale=1)
+    assert_array_equal(
+        njit(lambda p, x: p(x, np.ones(p.out_shape, x.dtype)))(plan, X), plan(X, np.ones(plan.out_shape, "f4"))
+    )

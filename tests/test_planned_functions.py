@@ -166,9 +166,8 @@ def test_it_pickles_without_its_function_and_runs_in_njit():
     assert modules_in(pickle.dumps(plan)) == {"numbanet", "numbanet.layers"}
     for results in pickle.loads(pickle.dumps(plan))(x), apply(plan, x):
         np.testing.assert_equal(results, plan(x))
-    for other in nn.plan(lambda x: {"x": x}, nn.Input((2, 24))), nn.plan(nn.relu, nn.Input((None, 24))):
-        with pytest.raises(TypingError, match="njit code"):
-            njit(lambda plan, x: plan(x))(other, x)
+    with pytest.raises(TypingError, match="njit code"):
+        njit(lambda plan, x: plan(x))(nn.plan(lambda x: {"x": x}, nn.Input((2, 24))), x)
 
 
 def test_plans_and_layers_can_be_part_of_a_planned_function():

@@ -17,13 +17,15 @@ from typing import Any
 
 import numpy as np
 
-from .._runtime.jit import routine
-from .._simd import Pointer, Variable, cases, convert, floor, loop, reinterpret, traced
+from .._runtime.native import Plumbing
+from .._simd import Variable, cases, convert, floor, loop, pointer_at, reinterpret
+from .._simd.values import Value
 
 MOST_VALUES = 128  # on one tape
 # If planning with late numbers raises one of these, it is done with constants, which also words any error as usual.
 NEEDS_CONSTANTS = TypeError, ValueError, AttributeError
 
+_REAL_NAMES = "activation", "cval"
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -157,9 +159,9 @@ def as_scalar(number: Any, dtype: np.dtype) -> Any:
 
 @functools.cache
 def real_options(function: Callable[..., object]) -> frozenset[str]:
-    """The parameters whose numbers may be late: those annotated as floats, and a fused activation's."""
+    """The parameters whose numbers may be late: those annotated as floats, and some that go by their names."""
     hints = function.__annotations__.items()
-    return frozenset(name for name, hint in hints if hint in (float, float | None, complex) or name == "activation")
+    return frozenset(name for name, hint in hints if hint in (float, float | None, complex) or name in _REAL_NAMES)
 
 
 def is_real(value: object, counts_integers: bool) -> bool:
@@ -177,9 +179,11 @@ def map_numbers(function: Callable[[float], object], value: Any, counts_integers
     return function(value) if is_real(value, counts_integers) else value
 
 
-@traced
-def _replay(tape: Pointer, given: Pointer, values: Pointer) -> Any:
-    holds, given, values = Variable(True), reinterpret(given, np.float64), reinterpret(values, np.float64)
+@Plumbing
+def replay(tape_address: Value, given_address: Value, values_address: Value) -> Value:
+    """Work out a tape's values from the given float64 numbers, and return whether its program is right for them."""
+    tape, holds = pointer_at(tape_address), Variable(True)
+    given, values = pointer_at(given_address, np.float64), pointer_at(values_address, np.float64)
     for slot in loop(tape[0]):
         entry = tape + 1 + _ENTRY_WORDS * slot
         for code in cases(entry[0], range(_CONSTANT + 1)):
@@ -192,9 +196,3 @@ def _replay(tape: Pointer, given: Pointer, values: Pointer) -> Any:
             else:
                 values[slot] = result
     return convert(holds.value, np.int64)
-
-
-@routine
-def replay(tape: Pointer, given: Pointer, values: Pointer) -> int:
-    """Work out a tape's values from the bits of `given` numbers, and return whether its program is right for them."""
-    return _replay(tape, given, values)

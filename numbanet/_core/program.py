@@ -14,6 +14,8 @@ from .._runtime.memory import require_memory
 from .._runtime.runner import ALWAYS_FLAG, ERROR_FLAG, FIRST_FREE_FLAG
 from .arrays import clean, require_numeric
 from .dispatch import Candidate, Key, is_offered, unrivalled
+from .late import Number
+from .relay import late_constant, relayed
 from .steps import Label, Step, encode
 from .tensors import Buffer, Role, Tensor
 
@@ -30,6 +32,7 @@ class Program:
     def __init__(self) -> None:
         self.inputs: list[Tensor] = []
         self.steps: list[Step] = []
+        self.late_numbers: dict[Buffer, Number] = {}  # that `constant` was given, by the memory that gets each
         self.errors: list[str] = []
         self.flags = FIRST_FREE_FLAG
         self.reads_out = False
@@ -53,7 +56,9 @@ class Program:
         return self.inputs[-1]
 
     def constant(self, values: Any, dtype: Any = None) -> Tensor:
-        """An array that is known now, and that nobody will change."""
+        """An array that is known now, and that nobody will change; or a late number, or a list with some."""
+        if Number in map(type, values if type(values) is list else [values]):
+            return late_constant(self, values, dtype)
         array = clean("a constant", values, None if dtype is None else np.dtype(dtype))
         return self._allocate(Role.CONSTANT, array.shape, array.dtype, array)
 
@@ -91,9 +96,8 @@ class Program:
         if error:
             self.errors.append(error)
         raises = (ERROR_FLAG, len(self.errors)) if error else (flag or ALWAYS_FLAG, 1)
-        self.steps.append(
-            Step(kernel, int(tasks), *encode(kernel, arguments), cycles, self._condition, *raises, self.label)
-        )
+        step = Step(kernel, int(tasks), *encode(kernel, arguments), cycles, self._condition, *raises, self.label)
+        self.steps.append(relayed(step, self.inputs))
 
     def new_flag(self) -> int:
         self.flags += 1

@@ -1,49 +1,25 @@
 """The Python side of the server: it plans what the cache lacks, and turns failures into exceptions."""
 
 import ctypes
-import itertools
 import threading
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
 
-from .._core.executable import OUT_IS_NEEDED, Executable
+from .._core.executable import OUT_IS_NEEDED
 from .._runtime.memory import aligned_empty
 from .._runtime.native import c_address, entry_of
 from .._runtime.runner import UNCOMPILED
 from . import layout
+from .records import Record, open_records, records
 from .server import serve
 from .sites import Site
 
-
-class Record:
-    """An executable, described in words for the server."""
-
-    def __init__(self, executable: Executable, key: Sequence[int] = (), named: Sequence[bool] = ()) -> None:
-        self.executable = executable
-        self.shapes = [shape for shape, _ in (*executable.inputs, *executable.results)]
-        lists = {
-            layout.EXPECTED: [word for shape in self.shapes for word in (len(shape), *shape)],
-            layout.RESULT_SIZES: [size for shape, _ in executable.results for size in shape],
-            layout.OWN_KEY: key,
-            layout.NAMED: named,
-        }
-        words = self._words = np.array([*[0] * layout.RECORD_WORDS, *itertools.chain(*lists.values())], np.int64)
-        self.address: int = words.ctypes.data
-        for field, start in zip(lists, itertools.accumulate(map(len, lists.values()), initial=layout.RECORD_WORDS)):
-            words[field] = self.address + 8 * start
-        words[layout.TABLE] = executable.table.words.ctypes.data
-        words[layout.READS_OUT] = executable.reads_out
-        words[layout.RESULT_AXES] = len(lists[layout.RESULT_SIZES])
-        _records[self.address] = self
-
-
-_records: weakref.WeakValueDictionary[int, Record] = weakref.WeakValueDictionary()  # by their addresses
 _held: dict[int, Record] = {}  # by the address of the slot
 _pending: dict[int, BaseException] = {}  # by thread
+_planned: dict[int, Record] = {}  # by thread, on the way to a slot
 _aside: dict[int, BaseException] = {}  # by parallel loop, on the way from a worker to the thread that launched it
 
 
@@ -79,11 +55,20 @@ def _start(frame_address: int) -> None:
 
 
 @_callback
-def _plan(frame_address: int, slot_address: int) -> None:
+def _plan(frame_address: int, answer_address: int) -> None:
     frame = _words_at(frame_address)
     key = _words_at(frame[layout.KEY])[: frame[layout.KEY_WORDS]]
-    executable = Site.parse(ctypes.string_at(frame[layout.SITE])).build(key[1:])
-    _held[slot_address] = record = Record(executable, key)
+    if frame[layout.RECORD]:
+        record = open_records[frame[layout.RECORD]].for_key(key)
+    else:
+        record = Record(*Site.parse(ctypes.string_at(frame[layout.SITE])).build(key), key=key)
+    _planned[threading.get_ident()] = record
+    _words_at(answer_address)[0] = record.address
+
+
+@_callback
+def _hold(slot_address: int) -> None:
+    _held[slot_address] = record = _planned.pop(threading.get_ident())
     _words_at(slot_address)[layout.HELD] = record.address
 
 
@@ -91,7 +76,7 @@ def _plan(frame_address: int, slot_address: int) -> None:
 def _explain(frame_address: int, record_address: int, status: int) -> None:
     if status == layout.WRONG_VERSION:
         raise RuntimeError("this function was cached with another release of numbanet: delete its .nbi and .nbc files")
-    record = _records[record_address]
+    record = records[record_address]
     if status == UNCOMPILED:  # once this has succeeded, the server tries again
         record.executable.table.complete()
         _words_at(frame_address)[layout.SUCCEEDED] = True
@@ -106,7 +91,7 @@ def _explain(frame_address: int, record_address: int, status: int) -> None:
     for index, expected in enumerate(record.shapes):
         view = _words_at(views[index])
         if (shape := tuple(view[layout.SIZES : layout.SIZES + view[layout.NDIM]])) != expected:
-            if index < len(record.executable.inputs):
+            if index < record.inputs:
                 raise ValueError(f"input {index} has shape {shape}, but the plan was made for {expected}")
             raise ValueError(f"out has shape {shape}, but the result has shape {expected}")
 
@@ -128,5 +113,5 @@ _slots.fill(0)
 _bridge = np.zeros(layout.BRIDGE_WORDS, np.int64)
 _bridge[layout.SLOTS] = _slots.ctypes.data
 _bridge[[layout.ENTRY, layout.PLAN, layout.EXPLAIN]] = c_address(_start), c_address(_plan), c_address(_explain)
-_bridge[[layout.SET_ASIDE, layout.TAKE_OVER]] = c_address(_set_aside), c_address(_take_over)
+_bridge[[layout.SET_ASIDE, layout.TAKE_OVER, layout.HOLD]] = list(map(c_address, (_set_aside, _take_over, _hold)))
 llvm.add_symbol(layout.BRIDGE_SYMBOL, _bridge.ctypes.data)

@@ -1,5 +1,6 @@
 """What is compiled into the user's function: fill a frame, call the server, and allocate the results."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -80,47 +81,50 @@ def emit_raise(context: Any, owned: Sequence[Operand], error: type[BaseException
     context.call_conv.return_user_exc(builder(), error, arguments or None)
 
 
+def _ask(context: Any, fields: dict[int, Any], owned: Sequence[Operand]) -> None:
+    bridge = bridge_words()
+    fields = fields | {layout.VERSION: layout.FRAME_VERSION, layout.BRIDGE: address_of(bridge)}
+    frame = on_stack([fields.get(field, 0) for field in range(layout.FRAME_WORDS)])
+    call_address(atomic_read(bridge + layout.ENTRY), address_of(frame))
+    with when(frame[layout.SUCCEEDED] == 0):
+        emit_raise(context, owned, PendingError)
+
+
+def result_shapes(
+    context: Any, target: dict[int, Any], ranks: Sequence[int], owned: Sequence[Operand]
+) -> list[Operand]:
+    sizes, shapes = on_stack([0] * sum(ranks)), []
+    _ask(context, target | {layout.SHAPES: address_of(sizes)}, owned)
+    for rank, start in zip(ranks, itertools.accumulate(ranks, initial=0)):
+        kind = types.BaseTuple.from_types([types.intp] * rank)
+        shapes.append(Operand(kind, context.make_tuple(builder(), kind, [sizes[start + i].llvm for i in range(rank)])))
+    return shapes
+
+
 def emit_call(
     context: Any,
     target: dict[int, Any],
     inputs: Sequence[Operand],
     out: Operand | None,
-    result: types.Type,
+    kinds: Sequence[types.Array],
     temporaries: Sequence[Operand] = (),
-) -> ir.Value:
-    """Run `target`, the frame's words that say what is called, and return a new reference to the result.
+) -> list[Operand]:
+    """Run `target`, the frame's words that say what is called, and return new references to its results.
 
     The references to `temporaries` are dropped, whether or not the call succeeds.
     """
-    emit, owned = builder(), list(temporaries)
-
-    def ask(question: dict[int, Any]) -> None:
-        bridge = bridge_words()
-        fixed = {layout.VERSION: layout.FRAME_VERSION, layout.BRIDGE: address_of(bridge), layout.HAS_OUT: bool(out)}
-        fields = fixed | target | question
-        frame = on_stack([fields.get(field, 0) for field in range(layout.FRAME_WORDS)])
-        call_address(atomic_read(bridge + layout.ENTRY), address_of(frame))
-        with when(frame[layout.SUCCEEDED] == 0):
-            emit_raise(context, owned, PendingError)
-
-    kinds = list(result) if isinstance(result, types.BaseTuple) else [result]
-    results = [out] if out else []
+    emit, owned, results = builder(), list(temporaries), [out] if out else []
+    target = target | {layout.HAS_OUT: bool(out)}
     if len(results) < len(kinds):
-        sizes = on_stack([0] * sum(kind.ndim for kind in kinds))
-        ask({layout.SHAPES: address_of(sizes)})
-        for index, kind in list(enumerate(kinds))[len(results) :]:
-            start, shape_kind = sum(earlier.ndim for earlier in kinds[:index]), types.UniTuple(types.intp, kind.ndim)
-            shape = context.make_tuple(emit, shape_kind, [sizes[start + axis].llvm for axis in range(kind.ndim)])
-            results.append(
-                Operand(
-                    kind, context.compile_internal(emit, _allocator(kind.dtype), signature(kind, shape_kind), [shape])
-                )
-            )
+        shapes = result_shapes(context, target, [kind.ndim for kind in kinds], owned)
+        for kind, shape in list(zip(kinds, shapes))[len(results) :]:
+            array = context.compile_internal(emit, _allocator(kind.dtype), signature(kind, shape.kind), [shape.llvm])
+            results.append(Operand(kind, array))
             owned.append(results[-1])
-    ask({layout.VIEWS: address_of(on_stack([_view(context, array) for array in (*inputs, *results)]))})
+    views = on_stack([_view(context, array) for array in (*inputs, *results)])
+    _ask(context, target | {layout.VIEWS: address_of(views)}, owned)
     for operand in temporaries:
         context.nrt.decref(emit, *operand)
     if out:
         context.nrt.incref(emit, *out)
-    values = [operand.llvm for operand in results]
-    return context.make_tuple(emit, result, values) if isinstance(result, types.BaseTuple) else values[0]
+    return results

@@ -2,7 +2,7 @@
 
 import inspect
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from numba.core.typing.templates import AbstractTemplate, infer_global, signatur
 from numba.extending import lower_builtin
 
 from .._core import enums
-from .._core.operation import OPERATIONS, Function
+from .._core.late import real_options
+from .._core.operation import OPERATIONS
 from .._simd import address_of
 from .._simd.values import INT64, builder, emitting_into, llvm_type
 from . import layout
@@ -82,9 +83,19 @@ def _key_words(context: Any, form: Form, operand: Operand) -> Iterator[Any]:
         yield word(context.cast(emit, operand.llvm, operand.kind, types.int64))
 
 
+def _as_floats(form: Form) -> Form:
+    """Beside floating-point data, an integer in a real-valued option means its float, which can be a late number."""
+    if form[0] == "tuple":  # an activation, which begins with its kind
+        return [*form[:2], *map(_as_floats, form[2:])]
+    return ["float"] if form[0] in ("int", "uint") else form
+
+
 def _site(plannable: Plannable, kinds: Mapping[str, types.Type]) -> Site:
     passed = {name: kind for name, kind in kinds.items() if name != plannable.out or plannable.takes_dtype}
     forms = {name: _argument_form(plannable, name, kind) for name, kind in passed.items()}
+    data = kinds[plannable.arrays[0].lstrip("*")]
+    if isinstance(data, types.Array) and isinstance(data.dtype, types.Float):
+        forms |= {name: _as_floats(forms[name]) for name in real_options(plannable.function) & forms.keys()}
     return Site(plannable.name, forms, result_types(plannable.function, forms))
 
 
@@ -133,24 +144,23 @@ def _define(plannable: Plannable) -> None:
             target = {layout.SITE: word(text), layout.KEY: address_of(on_stack(key)), layout.KEY_WORDS: len(key)}
             inputs = [array for name, form in site.arguments.items() for array in _arrays(form, operands[name])]
             given = out if out and _is_out(plannable, out.kind) else None
-            return emit_call(context, target, inputs, given, sig.return_type)
+            is_tuple = isinstance(result := sig.return_type, types.BaseTuple)
+            results = [
+                y.llvm for y in emit_call(context, target, inputs, given, list(result) if is_tuple else [result])
+            ]
+            return context.make_tuple(emit, result, results) if is_tuple else results[0]
 
     infer_global(function)(Template)
     lower_builtin(function, types.VarArg(types.Any))(lower)
 
 
-def callable_in_njit(arrays: str, *, out: str) -> Callable[[Function], Function]:
-    """Offer a function of a public module that is no operation, but can be planned with open sizes.
+def offer_in_njit(function: Callable[..., Any], arrays: Sequence[str], *, out: str) -> None:
+    """For a function of a public module that is no operation, but can be planned with open sizes.
 
     `arrays` names the parameters that take them. Given an array as `out`, the function gets its dtype there instead.
     """
-
-    def decorate(function: Function) -> Function:
-        name = f"{function.__module__.split('.')[1]}.{function.__name__}"
-        _define(Plannable(name, function, tuple(arrays.split()), out, takes_dtype=True))
-        return function
-
-    return decorate
+    name = f"{function.__module__.split('.')[1]}.{function.__name__}"
+    _define(Plannable(name, function, tuple(arrays), out, takes_dtype=True))
 
 
 for _operation in OPERATIONS.values():

@@ -2,8 +2,8 @@
 
 import inspect
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numba import from_dtype, types
@@ -11,18 +11,33 @@ from numba.core import cgutils
 from numba.core.errors import TypingError
 from numba.core.imputils import lower_constant
 from numba.core.typing import signature
-from numba.extending import NativeValue, box, lower_builtin, models, register_model, typeof_impl, unbox
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import NativeValue, box, lower_builtin, lower_getattr, models, register_model, typeof_impl, unbox
 
 from .._core.arrays import FLOAT32
+from .._core.executable import Executable
+from .._core.sizes import Shape, is_open
 from .._plans.inputs import refusal
 from .._plans.plans import Plan
-from .._simd import pointer_at, when
+from .._simd import address_of, pointer_at, when
 from .._simd.values import BOOL, Value, builder, emitting_into
 from . import layout
-from .bridge import Record
-from .frames import Operand, check_out, emit_call, emit_raise, is_missing, word
+from .frames import Operand, check_out, emit_call, emit_raise, is_missing, on_stack, result_shapes, sizes_of, word
+from .records import OpenRecord, Record
 
 _Form = tuple[str, int]  # an array's dtype and number of axes
+_Structure = int | list[Any]  # a result's position, or a list that stands for a tuple
+_Part = TypeVar("_Part")
+
+
+def _nested(structure: _Structure, leaf: Callable[[int], _Part], join: Callable[[list[_Part]], _Part]) -> _Part:
+    return leaf(structure) if isinstance(structure, int) else join([_nested(part, leaf, join) for part in structure])
+
+
+def _as_lists(structure: Any) -> _Structure:
+    if isinstance(structure, dict):
+        raise TypingError("in njit code, a plan returns arrays, or tuples and lists of them: no dicts")
+    return structure if isinstance(structure, int) else list(map(_as_lists, structure))
 
 
 def _array_type(form: _Form) -> types.Array:
@@ -34,15 +49,23 @@ def _array_type(form: _Form) -> types.Array:
 class PlanType(types.Callable):
     """Shapes and options are data, so all plans with the same dtypes and numbers of axes share a compiled caller."""
 
-    def __init__(self, inputs: tuple[_Form, ...], result: _Form | list[_Form]) -> None:
-        """A list stands for a tuple of results."""
-        self.inputs, self.result = inputs, result
-        given, returned = (
-            ", ".join(f"{dtype}[{ndim}d]" for dtype, ndim in forms)
-            for forms in (inputs, result if isinstance(result, list) else [result])
-        )
-        # Users' caches find a caller by this name, so it must change whenever the model below does.
-        super().__init__(f"Plan({given}) -> {f'({returned})' if isinstance(result, list) else returned}")
+    def __init__(self, inputs: tuple[_Form, ...], results: tuple[_Form, ...], structure: _Structure) -> None:
+        self.inputs, self.results, self.structure = inputs, results, structure
+        given, returned = ([f"{dtype}[{ndim}d]" for dtype, ndim in forms] for forms in (inputs, results))
+        nested = _nested(structure, returned.__getitem__, lambda parts: f"[{', '.join(parts)}]")
+        # Users' caches find a caller by this name, so it must change whenever the model below or the frame does.
+        super().__init__(f"Plan({', '.join(given)}) => {nested}")
+
+    def nested_types(self, kinds: Sequence[types.Type]) -> types.Type:
+        """From a type for each result."""
+        return _nested(self.structure, kinds.__getitem__, types.BaseTuple.from_types)
+
+    def nested_value(self, context: Any, operands: Sequence[Operand]) -> Any:
+        def joined(parts: list[Operand]) -> Operand:
+            kind = types.BaseTuple.from_types([part.kind for part in parts])
+            return Operand(kind, context.make_tuple(builder(), kind, [part.llvm for part in parts]))
+
+        return _nested(self.structure, operands.__getitem__, joined).llvm
 
     def get_call_type(self, context: Any, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
         names = [*(f"input{index}" for index in range(len(self.inputs))), "out"]
@@ -55,14 +78,11 @@ class PlanType(types.Callable):
             loses_a_part = isinstance(given.dtype, types.Complex) and not isinstance(planned.dtype, types.Complex)
             if loses_a_part or not isinstance(given.dtype, types.Number | types.Boolean):
                 raise TypingError(f"input {index} has dtype {given.dtype}, and cannot be cast to {planned.dtype}")
-        if isinstance(self.result, list):
-            result = types.BaseTuple.from_types(list(map(_array_type, self.result)))
-            if not is_missing(out):
+        result = self.nested_types(list(map(_array_type, self.results)))
+        if not is_missing(out):
+            if not isinstance(self.structure, int):
                 raise TypingError("in njit code, a plan with several results takes no out")
-        else:
-            result = _array_type(self.result)
-            if not is_missing(out):
-                check_out(out, result)
+            check_out(out, result)
         parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None) for name in names]
         call = signature(result if is_missing(out) else out, *inputs, out, recvr=self)
         return call.replace(pysig=inspect.Signature(parameters))
@@ -87,21 +107,25 @@ def _plan_at(address: int) -> Plan:
     return _plans[address]
 
 
+def _record_of(plan: Plan) -> Record | OpenRecord:
+    named, (inputs, outputs, _) = [each._is_named for each in plan._inputs], plan._trace
+    if plan._executable:
+        return Record(plan._executable, named=named)
+    weak = weakref.proxy(plan)  # a cycle would keep its weights for longer
+
+    def program_for(shapes: tuple[Shape, ...]) -> Executable:
+        return weak._programs.for_shapes(tuple(weak._checked_shape(*each) for each in enumerate(shapes)))
+
+    sizes = [-1 if is_open(size) else size for y in outputs for size in y.shape]
+    return OpenRecord(program_for, [x.ndim for x in inputs], sizes, named)
+
+
 @typeof_impl.register(Plan)
 def _describe(plan: Plan, context: object) -> PlanType:
     """Numba asks this once for a plan. From then on it finds `_numba_type_`."""
-    executable, structure = plan._executable, plan._trace.structure
-    if executable is None:
-        raise TypingError("njit code takes no plan with open sizes: give nn.Input every size")
-    if not all(isinstance(part, int) for part in (structure if type(structure) in (list, tuple) else [structure])):
-        raise TypingError(
-            "in njit code, a plan returns one array or a flat tuple of them: no dicts, and nothing nested"
-        )
-    record = vars(plan).setdefault("_record", Record(executable, named=[each._is_named for each in plan._inputs]))
-    inputs, results = (
-        [(dtype.name, len(shape)) for shape, dtype in forms] for forms in (executable.inputs, executable.results)
-    )
-    kind = PlanType(tuple(inputs), results[0] if isinstance(structure, int) else results)
+    inputs, results = (tuple((x.dtype.name, x.ndim) for x in arrays) for arrays in plan._trace[:2])
+    kind = PlanType(inputs, results, _as_lists(plan._trace.structure))
+    record = vars(plan).setdefault("_record", _record_of(plan))
     _plans[record.address] = plan
     vars(plan).update(_record_address=record.address, _numba_type_=kind)
     return kind
@@ -182,5 +206,24 @@ def _lower_call(context: Any, emit: Any, sig: Any, values: Any) -> Any:
                 inputs[index] = Operand(planned, context.compile_internal(emit, *convert, [given.llvm]))
                 temporaries.append(inputs[index])
                 _check_cast(context, record, index, given, inputs[index], temporaries)
-        target = {layout.RECORD: record}
-        return emit_call(context, target, inputs, None if is_missing(out.kind) else out, sig.return_type, temporaries)
+        key = [0, *[size for x in inputs for size in sizes_of(context, x)]]
+        target = {layout.RECORD: record, layout.KEY: address_of(on_stack(key)), layout.KEY_WORDS: len(key)}
+        kinds = list(map(_array_type, plan.kind.results))
+        results = emit_call(context, target, inputs, None if is_missing(out.kind) else out, kinds, temporaries)
+        return plan.kind.nested_value(context, results)
+
+
+@infer_getattr
+class _PlanAttributes(AttributeTemplate):
+    key = PlanType
+
+    def resolve_out_shape(self, kind: PlanType) -> types.Type:
+        return kind.nested_types([types.BaseTuple.from_types([types.intp] * ndim) for _, ndim in kind.results])
+
+
+@lower_getattr(PlanType, "out_shape")
+def _lower_out_shape(context: Any, emit: Any, kind: PlanType, plan: Any) -> Any:
+    """With no key, the server answers from the plan's own record."""
+    with emitting_into(emit):
+        target = {layout.RECORD: word(cgutils.create_struct_proxy(kind)(context, emit, plan).record), layout.HAS_OUT: 1}
+        return kind.nested_value(context, result_shapes(context, target, [ndim for _, ndim in kind.results], ()))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.late import MOST_VALUES
 from .._runtime.jit import inline, kernel, routine
 from .._runtime.runner import (
     ARRAYS,
@@ -17,7 +18,7 @@ from .._runtime.runner import (
     threads_for,
     workspace_bytes,
 )
-from .._simd import CACHE_LINE, Pointer, address_of, cases, load, loop, pointer_at, store, traced
+from .._simd import CACHE_LINE, Pointer, address_of, cases, load, local_array, loop, pointer_at, store, traced
 from .._simd.calls import call_address
 from .layout import (
     ADDRESS,
@@ -28,9 +29,11 @@ from .layout import (
     HAS_OUT,
     HELD,
     ITEMSIZE,
+    KEY,
     NDIM,
     NEEDS_OUT,
     NO_MEMORY,
+    OWN_KEY,
     READS_OUT,
     RECORD,
     RESULT_AXES,
@@ -39,6 +42,7 @@ from .layout import (
     SIZES,
     SUCCEEDED,
     TABLE,
+    TAPE,
     VERSION,
     VIEWS,
     WRONG_SHAPE,
@@ -84,26 +88,34 @@ def _copy_view(view: Pointer, packed: int, size: int, outwards: bool) -> None:
 
 
 @inline
+def _first_array(record: Pointer) -> int:
+    """Before it come the values of a tape."""
+    return 1 if record[TAPE] else 0
+
+
+@inline
 def _view_of(record: Pointer, views: Pointer, array: int) -> Pointer:
     """A program that reads `out` has it twice: as its last input and as its first result."""
+    views -= _first_array(record)
     return pointer_at(views[array if array < pointer_at(record[TABLE])[INPUTS] else array - record[READS_OUT]])
 
 
 @routine
-def _run(record: Pointer, views: Pointer, results_aside: bool) -> int:
+def _run(record: Pointer, views: Pointer, values: Pointer, results_aside: bool) -> int:
     """Run on the arrays where they are, or on copies of those that are not clean; on request, of the results too."""
     table = pointer_at(record[TABLE])
     sizes, threads = table + HEADER_WORDS, threads_for(table)
     needed = 8 * table[ARRAYS] + workspace_bytes(table, threads)
     first_aside = table[INPUTS] if results_aside else table[ARRAYS]
-    for array in range(table[ARRAYS]):
+    for array in range(_first_array(record), table[ARRAYS]):
         if array >= first_aside or not _is_clean(_view_of(record, views, array)):
             needed += sizes[array] + CACHE_LINE
     memory = borrow_memory(needed)
     if not memory:
         return NO_MEMORY
     arrays, free = pointer_at(memory), memory + 8 * table[ARRAYS]
-    for array in range(table[ARRAYS]):
+    arrays[0] = address_of(values)
+    for array in range(_first_array(record), table[ARRAYS]):
         view = _view_of(record, views, array)
         arrays[array] = view[ADDRESS]
         if array >= first_aside or not _is_clean(view):
@@ -121,7 +133,7 @@ def _run(record: Pointer, views: Pointer, results_aside: bool) -> int:
 
 
 @inline
-def _answer(frame: Pointer, record: Pointer) -> int:
+def _answer(frame: Pointer, record: Pointer, values: Pointer) -> int:
     if record[READS_OUT] and not frame[HAS_OUT]:
         return NEEDS_OUT
     if frame[SHAPES]:
@@ -129,12 +141,17 @@ def _answer(frame: Pointer, record: Pointer) -> int:
             pointer_at(frame[SHAPES])[axis] = pointer_at(record[RESULT_SIZES])[axis]
         return 0
     views, expected = pointer_at(frame[VIEWS]), pointer_at(record[EXPECTED])
-    for index in range(pointer_at(record[TABLE])[ARRAYS] - record[READS_OUT]):
+    for index in range(pointer_at(record[TABLE])[ARRAYS] - record[READS_OUT] - _first_array(record)):
         if not same_words(pointer_at(views[index]) + NDIM, expected, 1 + expected[0]):
             return WRONG_SHAPE
         expected += 1 + expected[0]
-    status = OVERLAP if record[READS_OUT] else _run(record, views, False)
-    return _run(record, views, True) if status == OVERLAP else status
+    status = OVERLAP if record[READS_OUT] else _run(record, views, values, False)
+    return _run(record, views, values, True) if status == OVERLAP else status
+
+
+@traced
+def _new_values() -> Pointer:
+    return local_array(np.int64, MOST_VALUES)
 
 
 @kernel
@@ -144,10 +161,15 @@ def serve(frame_address: int) -> None:
     if frame[VERSION] != FRAME_VERSION:
         call_address(explain, frame_address, 0, WRONG_VERSION)
         return
-    slot = pointer_at(0) if frame[RECORD] else acquire(frame)
-    record = frame[RECORD] if frame[RECORD] else slot[HELD]
+    record, slot, values = frame[RECORD], pointer_at(0), _new_values()
+    is_open = record != 0 and frame[KEY] != 0 and pointer_at(record)[TABLE] == 0
+    if is_open:
+        pointer_at(frame[KEY])[0] = pointer_at(pointer_at(record)[OWN_KEY])[0]
+    if is_open or not record:
+        slot = acquire(frame, values)
+        record = slot[HELD] if address_of(slot) else 0
     while record:
-        status = _answer(frame, pointer_at(record))
+        status = _answer(frame, pointer_at(record), values)
         frame[SUCCEEDED] = status == 0
         if status:
             call_address(explain, frame_address, record, status)

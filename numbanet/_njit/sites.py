@@ -1,5 +1,6 @@
 """A call site: what is known of a call when the user's function compiles, and how it is planned when it runs."""
 
+import contextlib
 import hashlib
 import json
 import struct
@@ -10,6 +11,7 @@ import numpy as np
 
 from .._core import enums
 from .._core.executable import Executable
+from .._core.late import MOST_VALUES, NEEDS_CONSTANTS, Tape, real_options
 from .._core.structures import as_tuple
 from .._graph.symbols import Symbol
 from .._passes.lowering import lowered
@@ -43,9 +45,17 @@ class Site(NamedTuple):
     def digest(self) -> int:
         return int.from_bytes(hashlib.sha256(self.text).digest()[:8], "little", signed=True)
 
-    def build(self, words: Sequence[int]) -> Executable:
-        inputs, remaining = list[Symbol](), iter(words)
-        arguments = {name: value_of(form, remaining, inputs) for name, form in self.arguments.items()}
+    def build(self, key: Sequence[int]) -> tuple[Executable, Tape | None]:
+        """Floats that are real-valued options are late, unless the call cannot be planned so."""
+        late = real_options(PLANNABLES[self.function].function) & self.arguments.keys()
+        if any(_has_float(self.arguments[name]) for name in late):
+            with contextlib.suppress(*NEEDS_CONSTANTS):
+                return self._build(key, dict.fromkeys(late, tape := Tape())), tape
+        return self._build(key, {}), None
+
+    def _build(self, key: Sequence[int], tapes: dict[str, Tape]) -> Executable:
+        inputs, words = [Symbol((MOST_VALUES,), np.dtype(np.float64))] if tapes else [], enumerate(key[1:], 1)
+        arguments = {name: value_of(form, words, inputs, tapes.get(name)) for name, form in self.arguments.items()}
         outputs = as_tuple(PLANNABLES[self.function].function(**arguments))
         executable = lowered(inputs, outputs, [x.shape for x in inputs])
         results = [[dtype.name, len(shape)] for shape, dtype in executable.results]
@@ -57,8 +67,12 @@ class Site(NamedTuple):
         return executable
 
 
-def value_of(form: Form, words: Iterator[int], inputs: list[Symbol]) -> Any:
-    """A stand-in for an array is also added to `inputs`."""
+def _has_float(form: Form) -> bool:
+    return any(map(_has_float, form[1:])) if form[0] == "tuple" else form[0] in ("float", "float32")
+
+
+def value_of(form: Form, words: Iterator[tuple[int, int]], inputs: list[Symbol], tape: Tape | None = None) -> Any:
+    """`words` come with their places in the key. A stand-in for an array is also added to `inputs`."""
     match form:
         case ["constant", value]:
             return value
@@ -67,17 +81,19 @@ def value_of(form: Form, words: Iterator[int], inputs: list[Symbol]) -> Any:
         case ["dtype", name]:
             return np.dtype(name)
         case ["tuple", *forms]:
-            return tuple([value_of(item, words, inputs) for item in forms])
+            return tuple([value_of(item, words, inputs, tape) for item in forms])
         case ["array", dtype, ndim]:
-            inputs.append(Symbol(tuple([next(words) for _ in range(ndim)]), np.dtype(dtype)))
+            inputs.append(Symbol(tuple([next(words)[1] for _ in range(ndim)]), np.dtype(dtype)))
             return inputs[-1]
+    place, word = next(words)
+    match form:
         case ["enum", enum]:
-            return getattr(enums, enum)(next(words))
+            return getattr(enums, enum)(word)
         case ["float" | "float32" as kind]:
-            (number,) = struct.unpack("d", struct.pack("q", next(words)))
-            return number if kind == "float" else np.float32(number)
+            (number,) = struct.unpack("d", struct.pack("q", word))
+            return tape.number(place, number) if tape else number if kind == "float" else np.float32(number)
         case ["uint"]:
-            return next(words) % (1 << 64)
+            return word % (1 << 64)
         case ["bool"]:
-            return bool(next(words))
-    return next(words)
+            return bool(word)
+    return word

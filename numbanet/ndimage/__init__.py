@@ -3,7 +3,7 @@
 import inspect as _inspect
 import typing as _typing
 
-from .._njit.functions import callable_in_njit as _callable_in_njit
+from .._njit.functions import offer_in_njit as _offer_in_njit
 from ._correlation import convolve, convolve1d, correlate, correlate1d
 from ._filters import (
     gaussian_filter,
@@ -24,7 +24,7 @@ for _name in __all__:
     _function = globals()[_name]
     _function.__module__ = __name__
     _arrays = [name for name in _inspect.signature(_function).parameters if name in ("input", "weights", "footprint")]
-    _callable_in_njit(" ".join(_arrays), out="output")(_function)
+    _offer_in_njit(_function, _arrays, out="output")
 
 if not _typing.TYPE_CHECKING:
 

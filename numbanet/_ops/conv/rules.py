@@ -23,7 +23,7 @@ class Sums(NamedTuple):
     geometry: Geometry
     wanted: Wanted
     dtype: np.dtype  # of the result
-    factors: tuple[float, float] = 1, 0  # scale and out_scale
+    factors: tuple[float, float] = 1.0, 0.0  # scale and out_scale
     fused: FusedActivation = FusedActivation()
 
 
