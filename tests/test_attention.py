@@ -188,6 +188,14 @@ def test_the_plain_form_has_the_nan_of_the_bare_formula(queries, dtype):
     assert_near([general_attention(q, k, v, mask, plain=True)], [reference(q, k, v, plain=True, mask=mask)], 1e-5)
 
 
+@few_and_many
+def test_a_softmax_of_nan_can_be_cleared(queries):
+    q, k, v, _ = arrays(queries, 300, heads=3)
+    q[0, 0, 1, 0], k[0, 1, 290, 0], mask = np.nan, np.inf, (np.arange(queries) > 0)[:, None]
+    expected = np.nan_to_num(weights_of(scores_of(q, k, mask), plain=True)) @ v
+    assert_near([general_attention(q, k, v, mask, plain=True, clears_nan=True)], [expected], 1e-5)
+
+
 def test_a_joined_projection_is_read_and_the_heads_are_joined_without_a_copy():
     def block(x):
         q, k, v = (part.reshape(2, 50, 3, 8).swapaxes(1, 2) for part in np.split(x, 3, -1))

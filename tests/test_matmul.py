@@ -1,4 +1,5 @@
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -62,6 +63,38 @@ def test_a_vector_times_a_matrix_that_is_summed_in_pieces(shapes, dtype):
     bias, old = whole(b.shape[-1], dtype), whole((a @ b).shape, dtype)
     result = nn.matmul(a, b, bias, scale=3, out_scale=2, out=old.copy())
     np.testing.assert_array_equal(result, 3 * a @ b + bias + 2 * old, strict=True)
+
+
+@pytest.mark.parametrize("transposes", list(itertools.product([False, True], repeat=2)))
+def test_many_tiny_products(transposes):
+    options = {"transpose_a": transposes[0], "transpose_b": transposes[1]}
+    for rows, depth, columns in itertools.product([1, 2, 7, 11], [1, 3, 17], [1, 3, 16, 35]):
+        for batches in ((301,), (301,)), ((5, 1, 9), (4, 9)), ((7, 1), (1, 300)):
+            a, b, bias = whole((*batches[0], rows, depth)), whole((*batches[1], depth, columns)), whole(columns)
+            stored = [x.swapaxes(-1, -2) if transpose else x for x, transpose in zip((a, b), transposes)]
+            added = bias if len(batches[0]) == 3 else None
+            expected = a @ b if added is None else a @ b + bias
+            np.testing.assert_array_equal(nn.matmul(*stored, added, **options), expected, strict=True)
+
+
+def test_tiny_products_finish_their_sums():
+    a, b, c = whole((900, 3, 3)), whole((900, 3, 3)), whole((900, 3, 3))
+    plan = nn.plan(lambda a, c: abs(a @ b) * c, nn.Input(a.shape), nn.Input(c.shape))
+    assert len(plan.kernels) == 1
+    np.testing.assert_array_equal(plan(a, c), abs(a @ b) * c)
+
+
+@pytest.mark.parametrize("size", [1, 40])
+def test_planning_does_not_grow_with_the_batch(size):
+    count = 10_000 // size
+    inputs = nn.Input((count, 1, size, size)), nn.Input((1, count, size, size))
+    nn.plan(nn.matmul, *inputs)  # compiles
+    tracemalloc.start()
+    try:
+        nn.plan(nn.matmul, *inputs)
+        assert tracemalloc.get_traced_memory()[1] < 200_000
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("shape", [(), (1,), (9,), (7, 1), (1, 9), (2, 7, 9)])

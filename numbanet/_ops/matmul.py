@@ -1,5 +1,6 @@
 """The matrix product: NumPy's rules for shapes and dtypes."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -18,11 +19,14 @@ from .._primitives.map.fusion import converted
 from .._primitives.map.promotion import common_dtype
 from .._primitives.map.stores import Stored, TakeFinish
 from .._primitives.map.views import View, as_view, broadcast, reshaped, transposed_view
+from .._primitives.map.walks import Loop, merged
 from .._primitives.product.activation import FusedActivation, read_fused_activation
-from .._primitives.product.blocks import Multiplication, Product, multiply_blocks, plan_blocks
+from .._primitives.product.blocks import emit_blocks, multiply_blocks
 from .._primitives.product.copies import Matrix, transposed
 from .._primitives.product.epilogue import new_sink, write_flat
+from .._primitives.product.problems import Multiplication, product_over
 from .._primitives.product.sinks import Sink
+from .._primitives.product.tiny import emit_tiny, is_not_tiny, multiply_tiny
 from .._primitives.product.vectors import emit_vector, multiply_vector
 from .._runtime.jit import Kernel
 
@@ -37,8 +41,9 @@ def _vector_steps(problem: Multiplication, kernel: Kernel) -> None:
 
 offer(
     "matmul",
+    Candidate(multiply_tiny, unrivalled(emit_tiny), is_not_tiny),
     Candidate(multiply_vector, unrivalled(_vector_steps), _has_no_vector),
-    Candidate(multiply_blocks, lambda problem, kernel: [plan_blocks(problem, kernel)]),
+    Candidate(multiply_blocks, unrivalled(emit_blocks)),
 )
 
 
@@ -113,19 +118,23 @@ def _matrix(view: View) -> Matrix:
     return Matrix(view.start, row_step if rows > 1 else columns, column_step if columns > 1 else 1)
 
 
+def _batch_loops(a: View, b: View) -> list[Loop]:
+    axes = [zip(reversed(x.shape[:-2]), reversed(x.strides[:-2])) for x in (a, b)]
+    pairs = itertools.zip_longest(*axes, fillvalue=(1, 0))
+    return merged(reversed([Loop(max(m, n), (a_step, b_step)) for (m, a_step), (n, b_step) in pairs]))
+
+
 def _multiplication(a: View, b: View, sink: Sink, take_finish: TakeFinish) -> Multiplication:
-    batch, (rows, depth), columns = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2:], b.shape[-1]
-    if math.prod(b.shape[:-2]) == 1 and a.is_contiguous:  # one tall matrix
-        batch, rows = (), rows * math.prod(batch)
-        a, b = as_view(reshaped(a, (rows, depth))), as_view(reshaped(b, (depth, columns)))
-    cells: tuple[np.ndarray, ...] = np.indices(batch, sparse=True)
-    pairs = np.zeros((*batch, 2), np.int64)
-    for side, view in enumerate((a, b)):
-        pairs[..., side] = sum(cell * step for cell, step in zip(cells, broadcast(view, (*batch, 0, 0)).strides))
+    batch, (rows, depth), columns = _batch_loops(a, b), a.shape[-2:], b.shape[-1]
     left, right, is_constant = _matrix(a), _matrix(b), b.start.buffer.role is Role.CONSTANT
+    if batch and batch[-1].strides[1] == 0 and left.column_step == 1:  # matrices that share b may be one tall matrix
+        size, (step, _) = batch[-1]
+        if step > 0 and (rows == 1 or step == rows * left.row_step):
+            batch, left, rows = batch[:-1], left._replace(row_step=step // rows), rows * size
     if columns == 1 and rows > 1:  # the transposed product has the same cells in the same order
-        left, right, pairs, rows, columns = transposed(right), transposed(left), pairs[..., ::-1], 1, rows
-    product = Product(math.prod(batch), a.program.constant(pairs), rows, depth, columns)
+        batch = [Loop(size, steps[::-1]) for size, steps in batch]
+        left, right, rows, columns = transposed(right), transposed(left), 1, rows
+    product = product_over(a.program, batch, rows, depth, columns)
     return Multiplication(left, right, sink, product, is_constant, take_finish)
 
 

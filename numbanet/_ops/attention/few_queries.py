@@ -20,6 +20,7 @@ from ..._simd import (
     fetch,
     fma,
     fold_lanes,
+    isnan,
     lanes,
     leading_lanes,
     load,
@@ -145,7 +146,8 @@ def _merge_chunks(task: int, problem: Attention[Pointer], records: Pointer, y: H
                 sums.value = fma(load(first + chunk * step + column), kept, sums.value)
                 total.value = fma(broadcast(end + chunk * step + _TOTAL), kept, total.value)
             row = row_of(y, *split_task(task, sizes.heads), query)
-            store(row + column, sums.value * reciprocal(problem, total.value), live)
+            is_cleared = isnan(total.value) & problem.clears_nan
+            store(row + column, where(is_cleared, 0, sums.value * reciprocal(problem, total.value)), live)
 
 
 @kernel

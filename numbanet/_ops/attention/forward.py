@@ -11,7 +11,7 @@ from ..._primitives.product.copies import zero_matrix
 from ..._primitives.product.tasks import block_at, parts, split_task
 from ..._primitives.product.tile import Lines
 from ..._runtime.jit import Kernel, Written, kernel
-from ..._simd import Pointer, lanes, load, loop, minimum, store, traced, when, where
+from ..._simd import Pointer, any_lane, isnan, lanes, load, loop, minimum, store, traced, when, where
 from .problems import Attention, Forward, Heads, row_of
 from .scores import (
     HIDDEN,
@@ -108,7 +108,12 @@ class _Task:
     def finish(self) -> None:
         strip, totals, depth = self.strip, self.softmax.totals, self.problem.sizes.value_depth
         for column in loop(0, strip.queries, lanes(totals)):
-            store(totals + column, reciprocal(self.problem, load(totals + column)))
+            is_cleared = isnan(load(totals + column)) & self.problem.clears_nan
+            with when(any_lane(is_cleared)):
+                for row in loop(depth):
+                    sums = self.room.sums + row * pitch_of(totals) + column
+                    store(sums, where(is_cleared, 0, load(sums)))
+            store(totals + column, where(is_cleared, 0, reciprocal(self.problem, load(totals + column))))
         unpack_strip(self.room.sums, totals, strip.queries, depth, row_of(self.y, *strip[:3]), self.y.row_step)
 
 

@@ -105,11 +105,13 @@ def general_attention(
     cap: float = 0.0,
     fill: float = -math.inf,
     plain: bool = False,
+    clears_nan: bool = False,
 ) -> Any:
     """`attention` in BHSD, in which query i sees the keys up to i + `diagonal`.
 
     Unless `cap` is 0, a score becomes cap·tanh(score/cap) before the mask. Where a boolean mask is False, it becomes
     `fill`. If `plain`, a query that sees no key gives NaN and a masked NaN spreads, as in the bare formula.
+    With `clears_nan`, a query whose softmax is NaN, for whatever reason, gives zeros.
     """
-    options = {"scale": scale, "diagonal": diagonal, "cap": cap, "fill": fill, "plain": plain}
+    options = {"scale": scale, "diagonal": diagonal, "cap": cap, "fill": fill, "plain": plain, "clears_nan": clears_nan}
     return call(general_attention, (q, k, v, mask), options)

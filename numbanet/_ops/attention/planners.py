@@ -73,6 +73,7 @@ def _problem(q: Operand, k: Operand, v: Operand, mask: Operand | None, options: 
         options.cap,
         keys if options.diagonal is None else options.diagonal,
         options.is_plain,
+        options.clears_nan,
     )
 
 

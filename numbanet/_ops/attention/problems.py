@@ -57,6 +57,7 @@ class Attention(NamedTuple, Generic[Array]):
     diagonal: int  # query i sees the keys up to i + diagonal
     # Whether to follow the bare formula where it gives NaN: for a query that sees no key, and for a hidden NaN.
     is_plain: bool
+    clears_nan: bool  # whether a query whose softmax is NaN gets weights of 0
 
 
 class Forward(NamedTuple):

@@ -25,6 +25,7 @@ class Options(NamedTuple):
     cap: float = 0.0
     fill: float = -math.inf
     is_plain: bool = False
+    clears_nan: bool = False
 
 
 def in_order(shape: Shape, axes: tuple[int, ...]) -> Shape:
@@ -116,11 +117,13 @@ def read_general(
     cap: object,
     fill: object,
     plain: object,
+    clears_nan: object,
 ) -> Reading:
     scores, y, depths = _read_arrays(q, k, v, mask, "BHSD")
     last = None if diagonal is None else read_integer("diagonal", diagonal)
     numbers = read_number("cap", cap), read_number("fill", fill)
-    options = Options(_AXES["BHSD"], None, _read_scale(scale), last, *numbers, read_flag("plain", plain))
+    flags = read_flag("plain", plain), read_flag("clears_nan", clears_nan)
+    options = Options(_AXES["BHSD"], None, _read_scale(scale), last, *numbers, *flags)
     return Reading(y, flops=2 * math.prod(scores) * depths, title="attention", options=options)
 
 

@@ -206,7 +206,7 @@ def weight(score: Vector, peak: Vector) -> Vector:
 
 def reciprocal(problem: Attention[Pointer], total: Vector) -> Vector:
     """What normalises weights with this sum. It is 0 only if the query sees no key."""
-    return where(total == 0, where(problem.is_plain, math.nan, 0.0), 1 / total)
+    return where(total == 0, where(problem.is_plain & ~problem.clears_nan, math.nan, 0.0), 1 / total)
 
 
 @traced

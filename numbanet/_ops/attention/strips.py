@@ -12,10 +12,9 @@ from ..._core.tensors import Tensor
 from ..._core.windows import round_up
 from ..._primitives.product.copies import Matrix, cache_lines, copy_matrix, spread_out
 from ..._primitives.product.tasks import parts
-from ..._primitives.product.tile import TILE_ROWS, TILE_VECTORS, Left, Lines, Right, multiply_into, panel_width
+from ..._primitives.product.tile import TILE_VECTORS, Left, Lines, Right, multiply_into, panel_width
 from ..._runtime.jit import routine
 from ..._simd import (
-    CACHE_LINE,
     Pointer,
     Variable,
     any_lane,
@@ -66,9 +65,7 @@ def panels(queries: int, like: Pointer) -> Iterator[list[int]]:
 
 
 def lines_of(like: Tensor, rows: int, row_step: int, columns: int) -> Lines:
-    """For prefetching such rows. A product rounds its share down, so there are a few to spare."""
-    offsets = cache_lines(Matrix(like, row_step, 1), rows + TILE_ROWS, columns + CACHE_LINE // like.dtype.itemsize // 2)
-    return Lines(None, like.program.constant(offsets, np.int64), len(offsets))
+    return cache_lines(Matrix(like, row_step, 1), rows, columns)
 
 
 def lines_at(start: Pointer, lines: Lines, is_wanted: bool = True) -> Lines:

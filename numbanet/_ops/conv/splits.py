@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from ..._primitives.product.costs import _LAST_TASK_SHARE as LAST_TASK_SHARE
+from ..._primitives.product.costs import LAST_TASK_SHARE
 from ..._primitives.product.costs import NOMINAL_CORES, TASK_CYCLES
 from ..._runtime.threads import CORES
 from .windows import Boxes

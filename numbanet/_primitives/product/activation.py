@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._core.options import read_number
 from ..._core.tensors import Operand
 from ..map.activations import Elementwise, read_activation, read_kind
 from ..map.curves import CLAMP
@@ -18,8 +19,9 @@ class FusedActivation(NamedTuple):
 
     @property
     def bounds(self) -> tuple[float, float]:
-        is_clamp = self.kind and self.kind.curve is CLAMP
-        return (float(self.kind.alpha), float(self.kind.beta)) if self.kind and is_clamp else (-math.inf, math.inf)
+        if not self.kind or self.kind.curve is not CLAMP:
+            return -math.inf, math.inf
+        return read_number("alpha", self.kind.alpha), read_number("beta", self.kind.beta)
 
     def finish(self, y: Operand, dtype: np.dtype) -> Operand:
         """Apply what the clamp could not, and round to the result's dtype."""

@@ -1,5 +1,6 @@
 """Copies of strided matrices into and out of scratch memory: all packing, padding and change of layout."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,8 +32,10 @@ from ..._simd import (
 )
 from ..._simd.runs import cover
 from .sinks import BIAS_BY_LANE, Sink, bias_vector, writers
+from .tile import Lines
 
 _BOUNCE_COLUMNS = 256
+_STREAMS = 8  # the CPU runs ahead in each, and so reads memory a quarter faster than in one
 
 
 class Matrix(NamedTuple):
@@ -52,18 +55,27 @@ def corner(matrix: Matrix, offset: int, row: int, column: int) -> Matrix:
     return matrix._replace(data=matrix.data + (offset + row * matrix.row_step + column * matrix.column_step))
 
 
-def cache_lines(matrix: Matrix, rows: int, columns: int) -> np.ndarray:
-    """The offset of an element in each cache line of a block, in the order of memory.
+@functools.lru_cache(256)
+def _line_offsets(rows: int, row_step: int, columns: int, column_step: int, itemsize: int) -> np.ndarray:
+    if row_step < column_step:
+        return _line_offsets(columns, column_step, rows, row_step, itemsize)
+    if row_step == columns * column_step:
+        rows, columns = 1, rows * columns
+    line = max(CACHE_LINE // (itemsize * max(column_step, 1)), 1)
+    picked = np.arange((columns - 1) % line, columns, line)
+    offsets = np.ravel(np.arange(rows, dtype=np.int64)[:, None] * row_step + picked * column_step)
+    woven = len(offsets) - len(offsets) % _STREAMS
+    offsets[:woven] = offsets[:woven].reshape(_STREAMS, -1).T.ravel()
+    return offsets
+
+
+def cache_lines(matrix: Matrix, rows: int, columns: int) -> Lines:
+    """An element in each cache line of a block, from its corner, in several streams that take turns.
 
     A row's first line is left out if it may begin earlier, since it then came with the block before.
     """
-    if matrix.row_step < matrix.column_step:
-        return cache_lines(transposed(matrix), columns, rows)
-    if matrix.row_step == columns * matrix.column_step:
-        rows, columns = 1, rows * columns
-    line = max(CACHE_LINE // (matrix.data.dtype.itemsize * max(matrix.column_step, 1)), 1)
-    picked = np.arange((columns - 1) % line, columns, line)
-    return np.ravel(np.arange(rows)[:, None] * matrix.row_step + picked * matrix.column_step)
+    offsets = _line_offsets(rows, matrix.row_step, columns, matrix.column_step, matrix.data.dtype.itemsize)
+    return Lines(None, matrix.data.program.constant(offsets), len(offsets))
 
 
 def _load_strided(start: Pointer, step: Any, live: Any) -> Vector:

@@ -36,7 +36,7 @@ _CORE_CACHE_RATE, _SHARED_CACHE_RATE, _MEMORY_RATE = 32, 14, 7  # bytes a cycle
 _JUMP_BYTES = 128  # what could have been read in the time that a jump to the next pixel loses
 _SLOWDOWN_PER_DOUBLING = 0.12  # of a working set beyond the core's cache
 _WRITING_BACK = 1.6  # a transposing write through a sink, over a transposing copy
-_LAST_TASK_SHARE = 0.2  # cores never run evenly, so this much of a task is waited for
+LAST_TASK_SHARE = 0.2  # cores never run evenly, so this much of a task is waited for
 
 
 def product_cycles(rows: int, depth: int, columns: int, dtype: np.dtype) -> float:
@@ -111,7 +111,7 @@ def best_split(splits: Iterable[Split], cost: Callable[[Split], tuple[int, float
 
     def duration(split: Split) -> float:
         tasks, cycles = cost(split)
-        return (ceil_div(tasks, cores) + (_LAST_TASK_SHARE if cores > 1 else 0)) * (cycles + TASK_CYCLES)
+        return (ceil_div(tasks, cores) + (LAST_TASK_SHARE if cores > 1 else 0)) * (cycles + TASK_CYCLES)
 
     chosen = min(splits, key=duration)
     return chosen, duration(chosen) * cores

@@ -25,6 +25,7 @@ from ..._simd import (
     load,
     local_array,
     loop,
+    maximum,
     minimum,
     opaque,
     prefetch,
@@ -38,7 +39,7 @@ from .sinks import BIAS_SHARED, Sink, bias_vector, is_plain, partial_sink, sink_
 TILE_ROWS, TILE_VECTORS, TILE_DEPTH = TARGET.tile_rows, TARGET.tile_vectors, TARGET.tile_depth
 _UNROLL = 4
 _STEPS_AHEAD = 8
-_LINES_A_TURN = 2  # with one, a shallow product has too few turns to fetch the next
+_LEAST_BURST = 2  # cache lines that are prefetched in a turn
 # With fewer rows than this, a tile has too few sums in flight to hide the latency of a multiply-add.
 _BUSY_ROWS = min(4, TILE_ROWS - 1)
 
@@ -95,7 +96,11 @@ class _Prefetcher:
         self._next_panel = Variable(right.data + left.run_count * left.depth * width)
         tiles = (left.row_count + TILE_ROWS - 1) // TILE_ROWS
         if self._lists:
-            self._shares = [lines.total // (_LINES_A_TURN * tiles * left.run_count) for lines in self._lists]
+            # A product of few rows has few turns, and waits for memory: it must fetch evenly, in all of them.
+            runs, wanted = tiles * left.run_count, sum(lines.total for lines in self._lists)
+            self._burst = maximum(wanted // (runs * (left.depth // _UNROLL + 1)) + 1, _LEAST_BURST)
+            self._burst = minimum(self._burst, _UNROLL * TILE_VECTORS)
+            self._shares = [lines.total // (runs * self._burst) for lines in self._lists]
             self._cursors = [Variable(lines.offsets) for lines in self._lists]
         else:
             self._shares = [(left.depth + tiles) // (2 * tiles)] if right.step is None else []
@@ -105,9 +110,9 @@ class _Prefetcher:
         for index, share in enumerate(self._shares):
             for _ in loop(minimum(share, count)):
                 if self._lists:
-                    for line in range(_LINES_A_TURN):
+                    for line in loop(self._burst):
                         prefetch(self._lists[index].data + self._cursors[index].value[line])
-                    self._cursors[index].value += _LINES_A_TURN
+                    self._cursors[index].value += self._burst
                 else:
                     fetch(self._next_panel.value, self._stretch)
                     self._next_panel.value += self._stretch
@@ -165,7 +170,7 @@ def _sum_tile(
         panel.value += panel_step
         position.value = position.value + step if left.step is None else opaque(position.value + step)
 
-    is_unrolled = rows >= _BUSY_ROWS and vectors == TILE_VECTORS
+    is_unrolled = vectors == TILE_VECTORS and (rows >= _BUSY_ROWS or bool(right.upcoming))
     for run in loop(left.run_count):
         position.value = opaque(_offset(left.runs, run))
         for _ in ahead.turns(left.depth // _UNROLL) if is_unrolled else ():

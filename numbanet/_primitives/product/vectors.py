@@ -22,9 +22,10 @@ from ..._simd import (
     sum_lanes,
     traced,
 )
-from .blocks import Product
+from ..map.walks import Loop
 from .copies import Matrix, corner, write_matrix, zero_matrix
 from .costs import balanced
+from .problems import Product, offsets_of, product_over
 from .sinks import Sink, plain_sink, sink_at
 from .tasks import block_at, parts, split_task
 
@@ -69,8 +70,8 @@ def multiply_vector(
     pieces = parts(product.depth, piece)
     item, number, index = split_task(task, pieces, parts(product.columns, block))
     (top, depth), (first, columns) = block_at(number, piece, product.depth), block_at(index, block, product.columns)
-    vector = a + product.pairs[2 * item] + top
-    matrix = corner(b, product.pairs[2 * item + 1], top, first)
+    in_a, in_b = offsets_of(product, item)
+    vector, matrix = a + in_a + top, corner(b, in_b, top, first)
     if b.row_step == 1:
         _dot_columns(vector, matrix, depth, columns, sums)
     else:
@@ -91,7 +92,7 @@ def _emit_pieces(a: Any, b: Matrix, sink: Sink, product: Product, piece: int) ->
 
 def emit_vector(a: Any, b: Matrix, sink: Sink, product: Product) -> None:
     """Threads share out the rows of a large matrix, in pieces that follow from its shape alone."""
-    program, (batch, _, _, depth, columns) = a.program, product
+    program, batch, depth, columns = a.program, product.batch, product.depth, product.columns
     most = min(_MOST_PIECES // batch, depth * columns // _PIECE_CELLS, depth // _PIECE_ROWS)
     if b.row_step == 1 or most < 2:
         _emit_pieces(a, b, sink, product, depth)
@@ -100,8 +101,5 @@ def emit_vector(a: Any, b: Matrix, sink: Sink, product: Product) -> None:
     pieces = ceil_div(depth, piece)
     partial = program.tensor((batch, pieces, columns), a.dtype)
     _emit_pieces(a, b, plain_sink(partial), product, piece)
-    pairs, ones = (
-        program.constant([(0, item * pieces * columns) for item in range(batch)], np.int64),
-        program.constant(np.ones(pieces), a.dtype),
-    )
-    _emit_pieces(ones, Matrix(partial, columns, 1), sink, Product(batch, pairs, 1, pieces, columns), pieces)
+    sums = product_over(program, [Loop(batch, (0, pieces * columns))], 1, pieces, columns)
+    _emit_pieces(program.constant(np.ones(pieces), a.dtype), Matrix(partial, columns, 1), sink, sums, pieces)

@@ -6,20 +6,20 @@ small.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
-
-import numpy as np
 
 from ...._core.dispatch import Candidate, Recipe
 from ...._core.tensors import Tensor
 from ...._core.windows import Axis
 from ...._primitives.map.cells import move
 from ...._primitives.map.stores import TakeFinish
-from ...._primitives.map.walks import loops_over, strides_of
+from ...._primitives.map.walks import Loop, loops_over, strides_of
 from ...._primitives.padding.steps import padded
-from ...._primitives.product.blocks import Multiplication, Product, multiply_blocks, plan_blocks
+from ...._primitives.product.blocks import emit_blocks, multiply_blocks, plan_blocks
 from ...._primitives.product.copies import Matrix, transposed
 from ...._primitives.product.costs import MOST_ADDITIONS, stream_cycles
+from ...._primitives.product.problems import Multiplication, product_over
 from ...._primitives.product.sinks import Sink, with_shared_bias
 from ...._primitives.product.tile import TILE_DEPTH
 from ...._runtime.jit import Kernel
@@ -128,13 +128,12 @@ def _product(
     shape: tuple[int, ...],
     is_constant: bool = False,
     take_finish: TakeFinish | None = None,
-) -> Recipe:
+) -> Multiplication:
     """`shape` is (batch, rows, depth, columns). If `a` holds only one matrix, the whole batch shares it."""
     batch, rows, depth, columns = shape
     steps = rows * depth * (a.data.size > rows * depth), depth * columns
-    pairs = a.data.program.constant(np.arange(batch)[:, None] * steps, np.int64)
-    problem = Multiplication(a, b, sink, Product(batch, pairs, *shape[1:]), is_constant, take_finish)
-    return plan_blocks(problem, multiply_blocks)
+    product = product_over(a.data.program, [Loop(batch, steps)], rows, depth, columns)
+    return Multiplication(a, b, sink, product, is_constant, take_finish)
 
 
 def _pixels_are_evenly_spaced(problem: Problem) -> bool:
@@ -146,11 +145,13 @@ def _forward(problem: Correlation, kernel: Kernel) -> list[Recipe]:
     pixels, weights = _own_patches(problem).matrix, Matrix(w.data, w.channel_step, w.filter_step)
     if _pixels_are_evenly_spaced(problem):
         shape = 1, batch * math.prod(sizes), depth, problem.filters
-        recipe = _product(pixels, weights, problem.sink, shape, problem.prepared, problem.take_finish)
+        product = _product(pixels, weights, problem.sink, shape, problem.prepared, problem.take_finish)
         # With nothing to stage or to pack, it is all that the others could be.
-        return [Recipe(0, recipe.emit) if problem.prepared else recipe]
+        return [Recipe(0, partial(emit_blocks, product, kernel)) if problem.prepared else plan_blocks(product, kernel)]
     sink, shape = with_shared_bias(problem.sink), (batch, problem.filters, depth, math.prod(sizes))
-    return [_product(transposed(weights), transposed(pixels), sink, shape, False, problem.take_finish)]
+    return [
+        plan_blocks(_product(transposed(weights), transposed(pixels), sink, shape, False, problem.take_finish), kernel)
+    ]
 
 
 PLAIN_PRODUCT = Candidate(multiply_blocks, _forward, _is_not_pointwise)
@@ -163,12 +164,13 @@ def _gradient(problem: FilterGradient, patches: Patches) -> Recipe:
         product = _product(transposed(patches.matrix), dy, problem.sink, (1, depth, pixels, filters))
     else:
         product = _product(transposed(dy), patches.matrix, problem.sink, (1, filters, pixels, depth))
+    recipe = plan_blocks(product, multiply_blocks)
 
     def emit() -> None:
         patches.fill()
-        product.emit()
+        recipe.emit()
 
-    return Recipe(math.inf if pixels > TILE_DEPTH * MOST_ADDITIONS else patches.cycles + product.cycles, emit)
+    return Recipe(math.inf if pixels > TILE_DEPTH * MOST_ADDITIONS else patches.cycles + recipe.cycles, emit)
 
 
 def gradient_product(source: PatchSource) -> Candidate[FilterGradient]:

@@ -1,0 +1,127 @@
+"""Many tiny products. A task takes a run of them, with no packing or prefetching, and stores their results together."""
+
+from collections.abc import Iterator
+
+from ..._core.casts import CHUNK
+from ..._core.windows import ceil_div, round_up
+from ..._runtime.jit import Kernel, Out, Written, kernel
+from ..._simd import (
+    Pointer,
+    Variable,
+    cases,
+    either,
+    fma,
+    lanes,
+    load,
+    loop,
+    minimum,
+    spans,
+    splat,
+    store,
+    sum_lanes,
+    traced,
+    when,
+    where,
+)
+from ..map.stores import Finish, finish_rows, no_finish
+from .copies import Matrix, copy_matrix, write_matrix
+from .problems import Multiplication, Product, offsets_of
+from .sinks import NO_BIAS, Sink, sink_at
+from .tasks import block_at
+
+_ROWS = 8  # that are summed side by side
+_LEAST_BATCH = 8
+_MOST_STEPS = 256  # of the sums of those rows in one product; beyond that, the time to start a tile no longer matters
+_TASK_CELLS = CHUNK // 8  # of results, which stay in the nearest cache until they are stored
+
+
+def _items(a: Matrix, b: Matrix, product: Product, first: int, count: int) -> Iterator[tuple[int, Pointer, Pointer]]:
+    """Only the start of each run of the innermost loop takes divisions."""
+    size, a_step, b_step = (product.loops[field] for field in range(3))
+    for run in loop(first - first % size, first + count, size):
+        in_a, in_b = offsets_of(product, run)
+        for index in loop(where(run < first, first - run, 0), minimum(first + count - run, size)):
+            yield run + index - first, a.data + (in_a + index * a_step), b.data + (in_b + index * b_step)
+
+
+def _dots(a: Pointer, b: Matrix, product: Product, sums: Pointer) -> None:
+    for column in loop(product.columns):
+        total, cells = Variable(splat(0, sums)), b.data + column * b.column_step
+        for k, live in spans(product.depth, lanes(sums)):
+            total.value = fma(load(a + k, live), load(cells + k, live), total.value)
+        sums[column] = sum_lanes(total.value)
+
+
+def _rows(a: Matrix, b: Matrix, product: Product, sums: Pointer) -> None:
+    """The last columns come first: what their vectors spill into the next row is then overwritten."""
+    size = lanes(sums)
+    last = (product.columns - 1) // size * size
+    for back in loop(0, last + 1, size):
+        column = last - back
+        for first in loop(0, product.rows, _ROWS):
+            for count in cases(minimum(product.rows - first, _ROWS), range(1, _ROWS + 1)):
+                totals = [Variable(splat(0, sums)) for _ in range(count)]
+                for k in loop(product.depth):
+                    weights = load(b.data + k * b.row_step + column, product.columns - column)
+                    for row, total in enumerate(totals):
+                        total.value = fma(a.data[(first + row) * a.row_step + k * a.column_step], weights, total.value)
+                for row, total in enumerate(totals):
+                    store(sums + (first + row) * product.columns + column, total.value)
+
+
+@traced
+def _multiply_items(
+    a: Matrix, b: Matrix, product: Product, first: int, count: int, panel: Pointer, sums: Pointer
+) -> None:
+    cells, pitch = product.rows * product.columns, (product.columns + lanes(sums) - 1) // lanes(sums) * lanes(sums)
+    is_copied = b.column_step != 1
+    for takes_dots in either((product.rows == 1) & (a.column_step == 1) & (b.row_step == 1) & (product.depth > 1)):
+        for item, left, right in _items(a, b, product, first, count):
+            if takes_dots:
+                _dots(left, b._replace(data=right), product, sums + item * cells)
+                continue
+            with when(is_copied):
+                copy_matrix(b._replace(data=right), product.depth, product.columns, panel, pitch)
+            rows = Matrix(where(is_copied, panel, right), where(is_copied, pitch, b.row_step), 1)
+            _rows(a._replace(data=left), rows, product, sums + item * cells)
+
+
+@kernel
+def multiply_tiny(
+    task: int,
+    a: Matrix,
+    b: Matrix,
+    sink: Written[Sink],
+    product: Product,
+    items: int,
+    panel: Out,
+    sums: Out,
+    finish: Finish[Pointer],
+) -> None:
+    first, count = block_at(task, items, product.batch)
+    _multiply_items(a, b, product, first, count, panel, sums)
+    target, cells = sink_at(sink, first * product.rows * product.columns, 0), count * product.rows * product.columns
+    columns = cells if sink.bias_kind == NO_BIAS else product.columns
+    write_matrix(Matrix(sums, columns, 1), cells // columns, columns, target, (columns, 1))
+    finish_rows(finish, target.data, 1, cells, cells)
+
+
+def _steps_of(problem: Multiplication) -> int:
+    product = problem.product
+    return product.rows * product.depth * ceil_div(product.columns, lanes(problem.a.data.dtype))
+
+
+def is_not_tiny(problem: Multiplication) -> str | None:
+    batch, rows = problem.product.batch, problem.product.rows
+    is_tiny = batch >= _LEAST_BATCH and _steps_of(problem) <= _MOST_STEPS * min(rows, _ROWS)
+    return None if is_tiny else "it takes a batch of tiny matrices"
+
+
+def emit_tiny(problem: Multiplication, kernel: Kernel) -> None:
+    a, b, sink, product, _, take_finish = problem
+    program, dtype, cells = a.data.program, a.data.dtype, product.rows * product.columns
+    items = max(min(_TASK_CELLS // cells, CHUNK // _steps_of(problem)), 1)
+    panel = program.scratch((product.depth + 1, round_up(product.columns, lanes(dtype))), dtype)
+    sums = program.scratch(items * cells + lanes(dtype), dtype)
+    arguments = a, b, sink, product, items, panel, sums, take_finish() if take_finish else no_finish(sink.data)
+    program.step(kernel, ceil_div(product.batch, items), *arguments, cycles=product.batch * (_steps_of(problem) + 10))
