@@ -11,10 +11,10 @@ from .._core.sizes import Shape, are_equal, is_open
 from .._ops.movement.positions import flat_positions, outside, take_along
 from .._ops.movement.scattering import scatter_by
 from ._glue import sliced
-from ._operators import Value, are_constants, choice, operator
-from ._sizes import cells_of, count_up, fixed, have_same_shape, is_at_least, lifted, reshaped
+from ._operators import Value, are_constants, choice, known_sizes, only, operator
+from ._sizes import cells_of, count_up, expanded, fixed, have_same_shape, integer, is_at_least, lifted, reshaped
 
-_REDUCTIONS = {name: name for name in ("none", "add", "mul", "max", "min")}
+_REDUCTIONS = {name: name for name in ("none", "add", "mul", "max", "min", "mean")}
 
 
 def _require_inside(index: int, size: int, sizes: Shape) -> None:
@@ -100,3 +100,45 @@ def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "no
     positions, width = _flat(indices, x.shape[:end], node), math.prod(x.shape[end:])
     rows, updates = reshaped(x, (math.prod(x.shape[:end]), width)), reshaped(updates, (positions.size, width))
     return reshaped(scatter_by(rows, reshaped(positions, (positions.size,)), updates, 0, reduction), x.shape)
+
+
+def _from_zero(indices: Value, size: int, node: str) -> Value:
+    """Checked positions that may not count from the end."""
+    indices = indices.astype(np.int64)
+    return _positions(np.where(indices < 0, integer(size), indices), size, node)
+
+
+@operator("TensorScatter")
+def tensor_scatter(
+    cache: Value, update: Value, starts: Value = None, *, axis: int = -2, mode: str = "linear", node: str
+) -> Value:
+    axis, wraps = read_axis("axis", axis, cache.ndim), choice("mode", mode, {"linear": False, "circular": True})
+    positions, size = count_up(update.shape[axis : axis + 1]), cache.shape[axis]
+    positions = positions if starts is None else positions + reshaped(starts, (cache.shape[0], *[1] * axis))
+    positions = _from_zero(positions % integer(size) if wraps else positions, size, node)
+    return scatter_by(cache, expanded(positions, (*cache.shape[:axis], update.shape[axis])), update, axis, "none")
+
+
+@operator("ReverseSequence")
+def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0, node: str) -> Value:
+    if {batch_axis, time_axis} != {0, 1} or x.ndim < 2:
+        raise ValueError("batch_axis and time_axis must be the first two axes")
+    steps, batch = x.shape[time_axis], x.shape[batch_axis]
+    times = count_up((steps, *[1] * (x.ndim - 1 - time_axis)))
+    ends = reshaped(sequence_lengths(lengths, steps, node), (batch, *[1] * (x.ndim - 1 - batch_axis)))
+    return take_along(x, expanded(np.where(times < ends, ends - 1 - times, times), x.shape), time_axis)
+
+
+def sequence_lengths(lengths: Value, most: int, node: str) -> Value:
+    return _from_zero(lengths, most + 1, node)
+
+
+@operator("OneHot")
+def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1, opset: int) -> Value:
+    axis, size = read_axis("axis", axis, indices.ndim + 1), only(known_sizes(depth))
+    size = size if is_open(size) else int(size)
+    if not is_at_least(size, 0) or not have_same_shape(values.shape, (2,)):
+        raise ValueError(f"depth is {size} and values has shape {values.shape}: they must be a count and a pair")
+    chosen = reshaped(indices.astype(np.int64), (*indices.shape[:axis], 1, *indices.shape[axis:]))
+    chosen = np.where(chosen < 0, chosen + integer(size), chosen) if opset >= 11 else chosen
+    return np.where(chosen == count_up((size, *[1] * (indices.ndim - axis))), values[1], values[0])

@@ -65,7 +65,6 @@ def numpy_operator(name: str) -> Callable[[Translation], Translation]:
     """Enter a function of arrays, which runs between two programs."""
 
     def enter(function: Translation) -> Translation:
-        @functools.wraps(function)
         def translation(*inputs: Value, **attributes: object) -> Between:
             return Between(functools.partial(function, **attributes), inputs)
 

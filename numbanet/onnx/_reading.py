@@ -232,7 +232,9 @@ def standard_body(call: Call, forms: Sequence[Any]) -> Network | None:
                 raise ValueError("the standard defines it for no such inputs and attributes")
             defaults = [each.default_value for each in schema.attributes.values() if each.default_value.name]
             given = itertools.chain(defaults, node.attribute)
-            return _Reader().function(onnx.FunctionProto.FromString(stored), given, _Scope(version))
+            function = onnx.FunctionProto.FromString(stored)
+            del function.output[len(call.outputs) :]  # it may name those that it has left out
+            return _Reader().function(function, given, _Scope(version))
     return None
 
 

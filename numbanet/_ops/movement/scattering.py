@@ -8,7 +8,7 @@ import numpy as np
 from ..._core.arrays import FLOAT32, FLOAT64, is_half
 from ..._core.calls import call
 from ..._core.casts import CHUNK, cast, copy, fill, require_castable
-from ..._core.dispatch import Candidate, Key, offer, offer_helpers, perform, unrivalled
+from ..._core.dispatch import Candidate, Key, offer, perform, unrivalled
 from ..._core.enums import Reduction
 from ..._core.expression import Formula
 from ..._core.operation import Arguments, Reading, declare
@@ -105,21 +105,21 @@ class _Scatter(NamedTuple):
     indices: Tensor
     updates: Tensor
     axis: int
-    reduction: Reduction
+    combine: Formula
+    averages: bool
 
 
 def _update_copy(problem: _Scatter, by: Kernel) -> Tensor:
-    x, indices, updates, axis, reduction = problem
+    x, indices, updates, axis, combine, averages = problem
     program, computed = x.program, updates.dtype
-    combine: Formula = _replace if reduction in _REPLACING else operator.add
-    if reduction is Reduction.MEAN and x.dtype.kind in "biu":
+    if averages and x.dtype.kind in "biu":
         computed = np.dtype(np.uint64 if x.dtype.kind == "u" else np.int64)
-    elif reduction is Reduction.REDUCTION_SUM and x.dtype.kind == "b":
+    elif combine is operator.add and x.dtype.kind == "b":
         combine = larger
     widens = computed == FLOAT32 and combine is operator.add  # a float32 total stalls where many updates meet
     y = copy(x, program.tensor(x.shape, FLOAT64 if widens else computed))
     _scatter_into(y, indices, cast(updates, computed), axis, by, combine)
-    if reduction is not Reduction.MEAN:
+    if not averages:
         return y
     counts = fill(program.tensor(x.shape, np.int64), 1)
     counts = _scatter_into(counts, indices, program.constant(1, np.int64), axis, by, combine)
@@ -156,7 +156,9 @@ def _plan_scatter(
     require_inside(indices, size, f"indices holds a value outside [{-size}, {size}), the range of axis {axis} of x")
     if dtype.kind == "c":
         x, updates = real_parts(x), real_parts(updates)
-    return cast(perform(key, _Scatter(x, indices, updates, axis, reduction)), x.dtype).view(dtype).at(0, shape)
+    combine = _replace if reduction in _REPLACING else operator.add
+    y = perform(key, _Scatter(x, indices, updates, axis, combine, reduction is Reduction.MEAN))
+    return cast(y, x.dtype).view(dtype).at(0, shape)
 
 
 def _destinations(y: Any, indices: Any, axis: int) -> Any:
@@ -200,8 +202,15 @@ def scatter(
     return call(scatter, (x, indices, updates), {"axis": axis, "reduction": reduction}, out)
 
 
-_COMBINING: dict[str, Formula] = {"none": _replace, "add": operator.add, "mul": product, "max": larger, "min": smaller}
-offer_helpers("scatter_by", scatter_lines)
+_COMBINING: dict[str, Formula] = {
+    "none": _replace,
+    "add": operator.add,
+    "mean": operator.add,
+    "mul": product,
+    "max": larger,
+    "min": smaller,
+}
+offer("scatter_by", Candidate(scatter_lines, unrivalled(_update_copy)))
 
 
 def _read_scatter_by(x: Form, positions: Form, updates: Form, *, axis: int, reduction: str) -> Reading:
@@ -210,16 +219,16 @@ def _read_scatter_by(x: Form, positions: Form, updates: Form, *, axis: int, redu
     sizes = enumerate(zip(positions.shape, x.shape))
     if any(is_below(size, count) for number, (count, size) in sizes if number != axis):
         raise ValueError(f"indices has shape {positions.shape}, which exceeds the data's {x.shape} beside axis {axis}")
-    combine = _COMBINING["max" if x.dtype.kind == "b" and reduction == "add" else reduction]
-    return Reading(Form(x.shape, x.dtype), title="scatter", axis=axis, combine=combine)
+    return Reading(Form(x.shape, x.dtype), title="scatter", axis=axis, reduction=reduction)
 
 
-def _plan_scatter_by(key: Key, x: Tensor, positions: Tensor, updates: Tensor, *, axis: int, combine: Formula) -> Tensor:
+def _plan_scatter_by(key: Key, x: Tensor, positions: Tensor, updates: Tensor, *, axis: int, reduction: str) -> Tensor:
     if not updates.size:
         return x
-    computed = FLOAT32 if is_half(x.dtype) and combine is not _replace else x.dtype
-    y = copy(x, x.program.tensor(x.shape, FLOAT64 if computed == FLOAT32 and combine is operator.add else computed))
-    return cast(_scatter_into(y, positions, cast(updates, computed), axis, scatter_lines, combine), x.dtype)
+    updates = cast(updates, FLOAT32 if is_half(x.dtype) and reduction != "none" else x.dtype)
+    return cast(
+        perform(key, _Scatter(x, positions, updates, axis, _COMBINING[reduction], reduction == "mean")), x.dtype
+    )
 
 
 @declare("x positions updates", _read_scatter_by, _plan_scatter_by)
