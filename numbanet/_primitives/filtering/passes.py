@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..._core.arrays import FLOAT64
-from ..._core.casts import cast
+from ..._core.casts import cast, outgrows_cache
 from ..._core.dispatch import Candidate, unrivalled
 from ..._core.tensors import Tensor
 from ..._core.windows import ceil_div
@@ -14,11 +14,13 @@ from ..._simd import TARGET, lanes
 from ..map.views import permuted
 from .cells import cells_for, float_dtype, holds, slack_of
 from .problems import Filter, Fold, Window
-from .stages import count_slabs, is_running, separable_stages, stencil_stage
-from .sweep import sweep_filter
+from .slabs import abreast_width
+from .stages import count_slabs, stages_for
+from .sweep import Scratch, sweep_filter
 from .tiles import Arrangement, arrange, plan_sweep, slab_for
 
 _LINE_CYCLES, _VECTOR_CYCLES = 80, 8  # beside one for each tap
+_LEAST_STREAMED_BYTES = 512  # of a line; in shorter ones, too many cache lines are shared with the next
 _BYTES_PER_TAP = 256  # at least, in tables and in scratch memory
 _MOST_CACHES = 1.25  # in `TARGET.cache_bytes`, that a ring may take before two sweeps are quicker
 
@@ -35,13 +37,20 @@ def _sweep(problem: Filter, layout: Arrangement) -> Tensor:
     program, (cells, dtype) = problem.x.program, cells_for(problem, _terms(problem, layout))
     slabs = count_slabs(problem, layout)
     slab = slab_for(layout, dtype, slabs)
-    scratch, y = program.scratch(slabs * slab.cells + lanes(dtype), dtype), program.tensor(problem.shape, problem.dtype)
-    if problem.stencil:
-        stages, taps = stencil_stage(problem, problem.stencil, layout, slab, dtype), problem.stencil.weights.size
-    else:
-        stages = separable_stages(problem, layout, slab, dtype)
-        taps = stages.table.size + _VECTOR_CYCLES * is_running(problem, layout)
-    sweep = plan_sweep(problem, layout, slab, scratch.size)
+    ring, y = (
+        program.scratch(slabs * slab.cells + abreast_width(dtype), dtype),
+        program.tensor(problem.shape, problem.dtype),
+    )
+    stages = stages_for(problem, layout, slab, dtype)
+    taps = sum(each.table.size for each in (stages.taps, stages.abreast) if each)
+    scratch = Scratch(ring, program.scratch(taps, np.int64))
+    sweep = plan_sweep(
+        problem,
+        layout,
+        slab,
+        ring.size,
+        outgrows_cache(problem.x, y) and slab.columns * y.dtype.itemsize >= _LEAST_STREAMED_BYTES,
+    )
     arrays = [array.view(dtype) if problem.fold.is_extreme else array for array in (problem.x, y)]
     cycles = y.size * (_LINE_CYCLES / slab.columns + (_VECTOR_CYCLES + taps) / lanes(dtype))
     program.step(

@@ -4,57 +4,43 @@ The array is [samples, planes, rows, columns], and a tile is swept along its pla
 one row.) Each plane's part of the tile, a *slab*, is converted and padded as it is read into a ring in scratch memory.
 *Stages* then make an output plane of the ring. Each folds a list of taps, which are offsets into scratch memory, into a
 slab of its own, and the last into the result. A stencil is one stage, and a separable filter has one for each axis.
+A long window along the planes is folded before the stages: abreast if it has weights, and otherwise running.
 """
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..._core.casts import fill_span
-from ..._runtime.jit import In, Out, kernel
+from ..._runtime.jit import In, Out, Written, kernel
 from ..._simd import (
+    CACHE_LINE,
     Pointer,
     Variable,
-    Vector,
+    address_of,
     either,
     fetch,
-    fma,
-    lanes,
-    load,
     loop,
-    maximum,
     minimum,
+    result_of,
     store,
     traced,
     when,
     where,
 )
-from ..._simd.runs import Place, filled, stream
-from ..product.tasks import block_at, parts, split_task
+from ..product.tasks import block_at, split_task
 from .cells import Cells
-
-# The words of a stage in its table. Its taps follow, and their weights stand at the same places in a second table.
-TAPS, TARGET, REACH, HEADER = range(4)
-_REGISTERS = 8, 4  # of sums at once: enough to hide the latency of a multiply-add, then for what is left
-
-
-class Extent(NamedTuple):
-    """One axis. Along the columns it counts elements, of which a pixel may have several."""
-
-    size: Any
-    outputs: Any
-    before: Any
-    halo: Any  # how many more cells than outputs a tile reads
-    tile: Any
-    border: Any  # for each cell of padding, the cell that it repeats, or -1
-
-    def source(self, position: Any) -> Any:
-        is_inside = (position >= 0) & (position < self.size)
-        in_border = where(position < 0, position, position - self.size) + self.before
-        return where(is_inside, position, self.border[where(is_inside, 0, in_border)])
-
-    @property
-    def tiles(self) -> Any:
-        return parts(self.outputs, self.tile)
+from .slabs import (
+    ABREAST,
+    HEADER,
+    REACH,
+    TAPS,
+    TARGET_SLAB,
+    Extent,
+    Taps,
+    fold_abreast,
+    fold_running,
+    folded,
+    read_line,
+)
 
 
 class Sweep(NamedTuple):
@@ -67,121 +53,140 @@ class Sweep(NamedTuple):
     pitch: Any
     slab: Any
     scratch_cells: Any
-    ahead: tuple[Any, Any]  # how far on in x and in y the next step works
+    steps: tuple[Any, Any]  # in x and in y, to what is worked on next
+    skips_cache: Any
 
 
 class Stages(NamedTuple):
     count: Any
-    table: Any
-    weights: Any
-    # Whether the planes are folded by `_run_along_planes` and not by the first stage. None where they never are.
-    is_running: Any
+    taps: Taps
+    abreast: Taps | None = None
+    is_running: Any = None  # None where it never is
 
 
-def _read_line(row: Pointer, line: Pointer, left: Any, count: Any, s: Sweep, cells: Cells) -> None:
-    """`line` stands at column `left`, and gets all that `count` outputs from there read."""
-    columns, line = s.columns, line - left
-    start, end = left - columns.before, left - columns.before + count + columns.halo
-    first = maximum(left - s.lead, 0)
-    for place in stream(minimum(end, columns.size) - first, line):
-        store(line + first + place.start, cells.decode(place.load(row + first), line))
-    for side in loop(2):
-        border = columns.border + (columns.before - side * columns.size)
-        for column in loop(where(side == 0, start, columns.size), where(side == 0, 0, end)):
-            source = border[column]
-            line[column] = where(source < 0, cells.padding(line), cells.decode(row[maximum(source, 0)], line))
+class Scratch(NamedTuple):
+    slabs: Any
+    taps: Any  # of the first loop over the ring, where they stand now
 
 
-def _run_along_planes(ring: Pointer, slot: Any, count: Any, s: Sweep, cells: Cells) -> None:
-    """Fold the newest planes, at a cost that their number does not change, into the third slab after the ring.
+class Tile(NamedTuple):
+    sample: Any
+    front: Any
+    depth: Any
+    top: Any
+    height: Any
+    left: Any
+    width: Any
 
-    Planes come in blocks as long as the window, which is thus a suffix of one block and a prefix of the next. Nothing
-    is ever taken out of a sum, so no error or NaN outlives its window. The slab after the ring holds zeros.
-    """
-    newest, zeros = ring + slot * s.slab, ring + (s.planes.halo + 1) * s.slab
-    prefix, window = zeros + s.slab, zeros + 2 * s.slab
-    earlier = where(slot == 0, zeros, prefix)
-    for i in loop(0, count, lanes(ring)):
-        total = cells.combine(load(earlier + i), load(newest + i))
-        store(prefix + i, total)
-        store(window + i, cells.combine(load(newest + s.slab + i), total))
-    with when(slot == s.planes.halo):
-        for back in loop(1, slot):
-            suffix = newest - back * s.slab
-            for i in loop(0, count, lanes(ring)):
-                store(suffix + i, cells.combine(load(suffix + i), load(suffix + s.slab + i)))
+    def span(self, s: Sweep) -> Any:
+        """The cells of a slab from its first output to its last."""
+        return (self.height - 1) * s.pitch + self.width
 
+    def row_of_x(self, x: Pointer, plane: Any, row: Any, s: Sweep) -> Pointer:
+        return x + ((self.sample * s.planes.size + plane) * s.rows.size + row) * s.columns.size
 
-def _folded(
-    origin: Pointer, count: Any, stage: Any, turn: Any, s: Sweep, stages: Stages, cells: Cells
-) -> Iterator[tuple[Place, Vector]]:
-    """Yields `count` results of the stage at word `stage`. Its taps are moved on round the ring by `turn`."""
-    ring_cells = where(turn == 0, s.scratch_cells, (s.planes.halo + 1) * s.slab)
-    first, end, done = stage + HEADER, stage + HEADER + stages.table[stage + TAPS], 0
-    for registers in (*_REGISTERS, 1):
-        width = registers * lanes(origin)
-        stop = count if registers == 1 else count - count % width
-        for i in loop(done, stop, width):
-            total = Variable(filled(0, origin, width))
-            for tap in loop(first, end):
-                offset = stages.table[tap] + turn
-                values = load(origin + i + where(offset < ring_cells, offset, offset - ring_cells), width=width)
-                if stages.weights is None:
-                    total.value = cells.combine(total.value, values)
-                else:
-                    total.value = fma(values, stages.weights[tap], total.value)
-            yield Place(i, width, count - i if registers == 1 else None), total.value
-        done = stop
+    def start_in_y(self, y: Pointer, plane: Any, s: Sweep) -> Pointer:
+        row = (self.sample * s.planes.outputs + self.front + plane) * s.rows.outputs + self.top
+        return y + (row * s.columns.outputs + self.left)
 
 
-def _sweep_tile(number: Any, x: Pointer, y: Pointer, ring: Pointer, s: Sweep, stages: Stages, cells: Cells) -> None:
-    axes = planes, rows, columns = s.planes, s.rows, s.columns
-    sample, *indices = split_task(number, *[axis.tiles for axis in axes])
-    (front, depth), (top, height), (left, width) = [block_at(i, a.tile, a.outputs) for i, a in zip(indices, axes)]
-    flat, slot = (height - 1) * s.pitch + width, Variable(0)
-    for step in loop(depth + planes.halo):
-        plane = planes.source(front + step - planes.before)
-        inputs = x + (sample * planes.size + plane) * rows.size * columns.size
-        for number in loop(height + rows.halo):
-            row, line = rows.source(top + number - rows.before), ring + (slot.value * s.slab + number * s.pitch)
-            for is_data in either(plane | row >= 0):
-                if is_data:
-                    _read_line(inputs + row * columns.size, line + s.lead, left, width, s, cells)
-                else:
-                    fill_span(line, s.pitch, cells.padding(line))
-        following = where(slot.value == planes.halo, 0, slot.value + 1)
-        stage, turn = Variable(0), Variable(following * s.slab)
-        if stages.is_running is not None:
-            with when(stages.is_running):
-                reach = rows.halo * s.pitch + s.lead - columns.before + columns.halo
-                _run_along_planes(ring, slot.value, flat + reach, s, cells)
-                turn.value = 0
-        slot.value = following
-        with when(step >= planes.halo):
-            for _ in loop(stages.count - 1):
-                header = stages.table + stage.value
-                target = ring + header[TARGET]
-                for place, total in _folded(ring, flat + header[REACH], stage.value, turn.value, s, stages, cells):
-                    store(target + place.start, total)
-                stage.value, turn.value = stage.value + HEADER + header[TAPS], 0
-            for row in loop(height):
-                line = (sample * planes.outputs + front + step - planes.halo) * rows.outputs + top + row
-                results = y + (line * columns.outputs + left)
-                coming = inputs + ((top + row) * columns.size + left + s.ahead[0]), results + s.ahead[1]
-                for place, total in _folded(ring + row * s.pitch, width, stage.value, turn.value, s, stages, cells):
-                    place.store(results, cells.encode(total, y))
-                    for pointer in coming:
-                        fetch(pointer + place.start, place.width)
+def _read_slab(x: Pointer, slab: Pointer, plane: Any, tile: Tile, s: Sweep, cells: Cells) -> None:
+    for number in loop(tile.height + s.rows.halo):
+        row, line = s.rows.source(tile.top + number - s.rows.before), slab + number * s.pitch
+        for is_data in either(plane | row >= 0):
+            if is_data:
+                read_line(tile.row_of_x(x, plane, row, s), line, tile.left, tile.width, s.lead, s.columns, cells)
+            else:
+                fill_span(line, s.pitch, cells.padding(line))
+
+
+def _write_line(origin: Pointer, line: Pointer, count: Any, taps: Taps, fetches: Any, s: Sweep, cells: Cells) -> None:
+    """The last stage. Only whole cache lines can go past the cache, so then the first part ends where one begins."""
+    head = where(s.skips_cache, minimum(-address_of(line) % CACHE_LINE // line.dtype.itemsize, count), 0)
+    for part in loop(head == 0, 2):
+        start, end = where(part == 0, 0, head), where(part == 0, head, count)
+        target = result_of(line + start, s.skips_cache, in_registers=True, fetches=False)
+        for place, total in folded(origin + start, end - start, taps, cells):
+            place.store(target, cells.encode(total, line))
+            for is_wanted, pointer in fetches:
+                with when(is_wanted):
+                    fetch(pointer + place.start, place.width)
+
+
+def _run_stages(
+    ring: Pointer,
+    first: tuple[Pointer, Pointer],
+    y: Pointer,
+    x: Pointer,
+    tile: Tile,
+    s: Sweep,
+    stages: Stages,
+    cells: Cells,
+) -> None:
+    """`first` has the first stage's origin and table. To keep memory busy, the first loop over a plane fetches `x`."""
+    (origin, table), word = map(Variable, first), Variable(0)
+    is_first = Variable(stages.abreast is None and (stages.is_running is None or ~stages.is_running))
+    for _ in loop(stages.count - 1):
+        taps = stages.taps.at(word.value)._replace(table=table.value)
+        target, count = ring + taps.table[TARGET_SLAB], tile.span(s) + taps.table[REACH]
+        for place, total in folded(origin.value, count, taps, cells):
+            store(target + place.start, total)
+            with when(is_first.value):
+                fetch(x + place.start, place.width)
+        word.value += HEADER + taps.table[TAPS]
+        origin.value, table.value, is_first.value = ring, stages.taps.table + word.value, False
+    taps = stages.taps.at(word.value)._replace(table=table.value)
+    for row in loop(tile.height):
+        line = y + row * s.columns.outputs
+        fetches = (is_first.value, x + row * s.columns.size), (~s.skips_cache, line + s.steps[1])
+        _write_line(origin.value + row * s.pitch, line, tile.width, taps, fetches, s, cells)
+
+
+def _sweep_tile(tile: Tile, x: Pointer, y: Pointer, scratch: Scratch, s: Sweep, stages: Stages, cells: Cells) -> None:
+    ring, planes, at_once = scratch.slabs, s.planes, 1 if stages.abreast is None else ABREAST
+    slots, read, slot, oldest = planes.halo + at_once, Variable(0), Variable(0), Variable(0)
+    is_running = False if stages.is_running is None else stages.is_running
+    last_read = Variable(x)
+    for first in loop(0, tile.depth, at_once):
+        count = minimum(tile.depth - first, at_once)
+        for number in loop(read.value, first + count + planes.halo):
+            plane = planes.source(tile.front + number - planes.before)
+            _read_slab(x, ring + slot.value * s.slab, plane, tile, s, cells)
+            last_read.value = tile.row_of_x(x, plane, tile.top, s) + tile.left
+            if stages.is_running is not None:
+                with when(is_running):
+                    reach = s.rows.halo * s.pitch + s.lead - s.columns.before + s.columns.halo
+                    fold_running(
+                        ring, s.slab, tile.span(s) + reach, slot.value, slots, cells, last_read.value + s.steps[0]
+                    )
+            read.value, slot.value = number + 1, where(slot.value + 1 == slots, 0, slot.value + 1)
+        coming, turn = last_read.value + s.steps[0], where(is_running, 0, oldest.value * s.slab)
+        if stages.abreast is None:
+            table = stages.taps.turned(scratch.taps, turn, where(is_running, s.scratch_cells, slots * s.slab)).table
+        else:
+            table, taps = stages.taps.table, stages.abreast.turned(scratch.taps, turn, slots * s.slab)
+            targets = [ring + (slots + plane) * s.slab for plane in range(ABREAST)]
+            fetched = [coming + plane * s.steps[0] for plane in range(ABREAST)]
+            fold_abreast(ring, targets, tile.span(s) + taps.table[REACH], taps, cells, fetched)
+        for plane in loop(count):
+            results = tile.start_in_y(y, first + plane, s)
+            _run_stages(ring, (ring + plane * s.slab, table), results, coming, tile, s, stages, cells)
+        oldest.value = where(oldest.value + at_once < slots, oldest.value + at_once, oldest.value + at_once - slots)
 
 
 @traced
-def _sweep_tiles(task: Any, x: Pointer, y: Pointer, scratch: Pointer, s: Sweep, stages: Stages, cells: Cells) -> None:
+def _sweep_tiles(task: Any, x: Pointer, y: Pointer, scratch: Scratch, s: Sweep, stages: Stages, cells: Cells) -> None:
     # Whole vectors read beyond their lines, and stale bits would be slow if they were subnormal floats.
-    fill_span(scratch, s.scratch_cells, 0)
+    fill_span(scratch.slabs, s.scratch_cells, 0)
+    axes = s.planes, s.rows, s.columns
     for number in loop(task * s.per_task, minimum((task + 1) * s.per_task, s.tiles)):
-        _sweep_tile(number, x, y, scratch, s, stages, cells)
+        sample, *indices = split_task(number, *[axis.tiles for axis in axes])
+        tile = Tile(sample, *[part for i, axis in zip(indices, axes) for part in block_at(i, axis.tile, axis.outputs)])
+        _sweep_tile(tile, x, y, scratch, s, stages, cells)
 
 
 @kernel
-def sweep_filter(task: int, x: In, y: Out, scratch: Out, sweep: Sweep, stages: Stages, cells: Cells) -> None:
+def sweep_filter(
+    task: int, x: In, y: Out, scratch: Written[Scratch], sweep: Sweep, stages: Stages, cells: Cells
+) -> None:
     _sweep_tiles(task, x, y, scratch, sweep, stages, cells)

@@ -11,11 +11,12 @@ from ..._simd import CACHE_LINE, TARGET, lanes
 from ..padding.modes import NO_SOURCE, border_indices
 from ..product.costs import balanced
 from .problems import Filter, Window
-from .sweep import Extent, Sweep
+from .slabs import Extent, abreast_width
+from .sweep import Sweep
 
 _MOST_INTERLEAVED = 64  # channels that share a line with their pixels; more are columns of their own
 _NEAR_BYTES = 28 << 10  # of a core's L1 cache
-_LEAST_LINE_BYTES = 2048  # memory is slow to give shorter runs
+_LEAST_LINE_BYTES = 1024  # memory is slow to give shorter runs
 _LEAST_HALOS, _ENOUGH_HALOS = 2, 8  # the length of a tile, in the halos that it shares with its neighbours
 _TASKS_PER_CORE = 4
 
@@ -87,7 +88,9 @@ def slab_for(layout: Arrangement, dtype: np.dtype, slabs: int) -> Slab:
     height = max(min(_ENOUGH_HALOS * rows.halo, fitting // pitch - rows.halo), _LEAST_HALOS * rows.halo)
     height = balanced(rows.window.outputs, height)
     # An odd number of cache lines, so that the slabs fall into different sets.
-    size = round_up((height + rows.halo) * pitch * dtype.itemsize, CACHE_LINE) | CACHE_LINE
+    size = (
+        round_up(round_up((height + rows.halo) * pitch, abreast_width(dtype)) * dtype.itemsize, CACHE_LINE) | CACHE_LINE
+    )
     return Slab(height, width, lead, pitch, size // dtype.itemsize)
 
 
@@ -98,7 +101,7 @@ def _extent(problem: Filter, course: Course, tile: int, channels: int = 1) -> Ex
     return Extent(size * channels, outputs * channels, before * channels, course.halo * channels, tile, border)
 
 
-def plan_sweep(problem: Filter, layout: Arrangement, slab: Slab, scratch_cells: int) -> Sweep:
+def plan_sweep(problem: Filter, layout: Arrangement, slab: Slab, scratch_cells: int, skips_cache: bool) -> Sweep:
     samples, planes, rows, columns, channels = layout
     across = _extent(problem, rows, slab.rows), _extent(problem, columns, slab.columns, channels)
     shafts = samples * across[0].tiles * across[1].tiles
@@ -112,4 +115,4 @@ def plan_sweep(problem: Filter, layout: Arrangement, slab: Slab, scratch_cells: 
     per_task = max(tiles // (_TASKS_PER_CORE * CORES), ceil_div(CHUNK // 2, depth * slab_outputs))
     ahead = rows.size * across[1].size, rows.window.outputs * across[1].outputs
     sizes = slab.lead, slab.pitch, slab.cells, scratch_cells, ahead if outputs > 1 else (slab.columns, slab.columns)
-    return Sweep(_extent(problem, planes, depth), *across, tiles, per_task, *sizes)
+    return Sweep(_extent(problem, planes, depth), *across, tiles, per_task, *sizes, skips_cache)
