@@ -31,7 +31,8 @@ from .tasks import block_at
 
 _ROWS = 8  # that are summed side by side
 _LEAST_BATCH = 8
-_MOST_STEPS = 256  # of the sums of those rows in one product; beyond that, the time to start a tile no longer matters
+# Multiply-adds of vectors in one product. Beyond these, the time to start a tile matters less than its speed.
+_MOST_STEPS_A_ROW, _MOST_STEPS = 256, 1024
 _TASK_CELLS = CHUNK // 8  # of results, which stay in the nearest cache until they are stored
 
 
@@ -113,7 +114,7 @@ def _steps_of(problem: Multiplication) -> int:
 
 def is_not_tiny(problem: Multiplication) -> str | None:
     batch, rows = problem.product.batch, problem.product.rows
-    is_tiny = batch >= _LEAST_BATCH and _steps_of(problem) <= _MOST_STEPS * min(rows, _ROWS)
+    is_tiny = batch >= _LEAST_BATCH and _steps_of(problem) <= min(_MOST_STEPS_A_ROW * rows, _MOST_STEPS)
     return None if is_tiny else "it takes a batch of tiny matrices"
 
 
