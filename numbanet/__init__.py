@@ -31,7 +31,7 @@ from ._core.enums import (
     SoftmaxMode,
 )
 from ._core.errors import UnsupportedError
-from ._ops.attention import *  # noqa: F403
+from ._ops.attention import attention, attention_backward
 from ._ops.conv.functions import conv, conv_backward_bias, conv_backward_data, conv_backward_filter, conv_transpose
 from ._ops.elementwise.activation import (
     activation,

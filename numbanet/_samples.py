@@ -51,7 +51,8 @@ def samples(name: str) -> Iterator[Call]:
     defaults, sample = OPERATIONS[name].defaults, PUBLIC[name]
     keys = [Call(*record[:4]) for record in nn.kernels() if record.operation == name]
     has_default = not sample.mode or defaults[sample.mode] is not inspect.Parameter.empty
-    formats: list[nn.DataFormat | None] = [*nn.DataFormat] if "data_format" in defaults else [None]
+    has_channels = defaults.get("data_format") in nn.DataFormat.__members__  # attention's formats are of another kind
+    formats: list[nn.DataFormat | None] = [*nn.DataFormat] if has_channels else [None]
     everything = [Call(name)] * has_default + keys + [Call(name, mode) for mode in sample.named_modes]
     yield from dict.fromkeys(
         key._replace(data_format=key.data_format or each) for key in everything for each in formats

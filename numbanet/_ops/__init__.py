@@ -1,6 +1,6 @@
 """The operations, a family to a file or folder. No family imports another: what two share is a primitive."""
 
-from . import filters, matmul, normalization, pooling, reduction, resize
+from . import attention, filters, matmul, normalization, pooling, reduction, resize
 from .conv import functions as _conv
 from .elementwise import activation, arithmetic, universal
 from .fft import functions as _fft

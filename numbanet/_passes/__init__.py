@@ -1,16 +1,28 @@
 """From a recorded graph to a program. Rewrites keep the results, up to rounding, and save time.
 
-graph ─▶ fusion (with folding) ─▶ channels_last ─▶ lowering, for each set of sizes
+graph ─▶ views ─▶ patterns ─▶ channels_last ─▶ fusion (with folding) ─▶ joins ─▶ lowering, for each set of sizes
 """
 
 from collections.abc import Sequence
 from typing import Any
 
+from .._core.graph import nodes_behind
 from .channels_last import keep_channels_last
-from .fusion import fuse
+from .fusion import fuse, respell
+from .joins import join_projections, join_sums_to_norms
+from .patterns import recognised
+from .rewriting import rewritten
+from .views import ahead_of_reshapes, simplified
 
 
 def optimised(outputs: Sequence[Any]) -> list[Any]:
     """The outputs of a faster graph with the same inputs. The old graph is used up."""
+    if len(nodes_behind(outputs)) < 2:
+        return list(outputs)
+    respell(outputs)
+    outputs = keep_channels_last(recognised(rewritten(outputs, simplified)))
+    outputs = rewritten(outputs, simplified, ahead_of_reshapes())
     fuse(outputs)
-    return keep_channels_last(outputs)
+    outputs = join_projections(outputs)
+    join_sums_to_norms(outputs)
+    return outputs

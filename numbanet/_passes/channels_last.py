@@ -15,6 +15,7 @@ from .._core.options import is_sequence
 from .._core.sizes import are_equal, is_empty
 from .._core.structures import map_leaves
 from .._graph.symbols import Symbol
+from .views import order_of
 
 
 def _leads(node: Node) -> bool:
@@ -71,8 +72,10 @@ class _Rebuilt:
     def add(self, node: Node) -> None:
         result = node.results[0]
         if node.name == "permute" and (x := node.arguments["x"]) in self._made_last:
-            axes = range(x.ndim)[::-1] if node.arguments["axes"] is None else node.arguments["axes"]
-            self._plain[result] = _permuted(self._last[x], [_order(x.ndim).index(axis % x.ndim) for axis in axes])
+            self._plain[result] = _permuted(self._last[x], [_order(x.ndim).index(axis) for axis in order_of(node)])
+        elif node.name == "permute" and result.ndim > 2 and np.argsort(order_of(node)).tolist() == _order(result.ndim):
+            self._last[result] = self.plain(node.arguments["x"])  # the model itself has worked channels-last
+            self._made_last.add(result)
         elif (shuffled := self._channel_shuffle(node)) is not None:
             self._last[result] = shuffled
             self._made_last.add(result)

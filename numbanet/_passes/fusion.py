@@ -3,7 +3,6 @@
 A node that absorbs its producer takes that one's operation and arguments, and keeps its own result.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from enum import Enum
 
@@ -17,17 +16,21 @@ from .._core.options import read_enum
 from .._core.sizes import are_equal
 from .._primitives.map.activations import read_kind
 from .folding import folded_arguments
+from .rewriting import count_uses
 
 _BINARY = {EltwiseMode.SUM: "add", EltwiseMode.PROD: "multiply"}
 _GATED = {"SIGMOID": ActivationType.SILU, "HSIGMOID": ActivationType.HSWISH}  # x·f(x), by f
 
 
-def fuse(outputs: Sequence[object]) -> None:
+def respell(outputs: Sequence[object]) -> None:
     for node in nodes_behind(outputs):
         _respell(node)
         _recognise_self_gating(node)
+
+
+def fuse(outputs: Sequence[object]) -> None:
     nodes = nodes_behind(outputs)
-    uses = Counter([*[y for y in outputs if isinstance(y, Value)], *[x for node in nodes for x in node.sources]])
+    uses = count_uses(nodes, outputs)
     for node in nodes:
         for source in node.sources:
             producer = source.node

@@ -171,6 +171,3 @@ def take_backward(
 ) -> np.ndarray:
     """The gradient of `take` from an array of shape `x_shape`: each row gets the sum over its copies."""
     return call(take_backward, (dy, indices), {"x_shape": x_shape, "axis": axis}, out)
-
-
-gather = take

@@ -1,6 +1,5 @@
 """`group_norm` and its gradient."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from ..._core.calls import call
 from ..._core.casts import CHUNK, as_float, cast, fill, float_dtypes, outgrows_cache, task_cells
 from ..._core.dispatch import Candidate, Key, offer, perform, unrivalled
 from ..._core.enums import DataFormat, ReduceMode
+from ..._core.late import as_scalar
 from ..._core.layouts import Layout, read_layout
 from ..._core.operation import Arguments, Axes, Reading, declare
 from ..._core.options import read_integer
@@ -19,19 +19,18 @@ from ..._core.tensors import Form, Tensor
 from ..._core.windows import ceil_div
 from ..._primitives.folds.modes import reduced
 from ..._primitives.lines.blocks import Lines
+from ..._primitives.map.activations import Elementwise
 from ..._primitives.product.activation import read_fused_activation
 from ..._runtime.jit import Kernel
 from ..._runtime.threads import CORES
-from ..._simd import Vector, lanes
+from ..._simd import lanes
 from .checks import read_eps, require_like_x, require_shape
 from .group_kernels import (
     APPLY,
     SUM,
     TABULATE,
     Groups,
-    Normalised,
     Units,
-    input_gradient,
     normalise_group_rows,
     sweep_groups,
 )
@@ -119,7 +118,7 @@ class _Call(NamedTuple):
     layout: Layout
     groups: int
     eps: float
-    formula: Callable[..., Vector]
+    activation: Elementwise | None
 
     def problem(
         self, inputs: tuple[Tensor, ...], results: tuple[Tensor, ...], scale: Tensor | None, bias: Tensor | None
@@ -132,13 +131,15 @@ class _Call(NamedTuple):
             for array, neutral in ((scale, 1), (bias, 0))
         ]
         sizes = self.groups, layout.channels // self.groups, layout.pixels
-        return _Problem(layout, inputs, results, Groups(*sizes, self.eps, *parameters, self.formula))
+        kind = self.activation
+        numbers = tuple(as_scalar(number, x.dtype) for number in ((kind.alpha, kind.beta) if kind else (0, 0)))
+        return _Problem(layout, inputs, results, Groups(*sizes, self.eps, *parameters, kind and kind.curve, numbers))
 
 
 def _read_call(
     x: Form,
     parameters: dict[str, Form | None],
-    formula: Callable[..., Vector],
+    activation: object,
     groups: int,
     eps: float,
     data_format: Any,
@@ -150,12 +151,11 @@ def _read_call(
             f"which under {layout.format.name} needs a divisor of its {layout.channels} channels"
         )
     require_shape(parameters, (layout.channels,), x, f"under {layout.format.name}")
-    return _Call(layout, groups, read_eps(eps), formula)
+    return _Call(layout, groups, read_eps(eps), read_fused_activation(activation).kind)
 
 
-def _read(x: Form, scale: Form | None, bias: Form | None, *, activation: object, **options: Any) -> Reading:
-    formula = Normalised.before(read_fused_activation(activation).kind)
-    norm = _read_call(x, {"scale": scale, "bias": bias}, formula, **options)
+def _read(x: Form, scale: Form | None, bias: Form | None, **options: Any) -> Reading:
+    norm = _read_call(x, {"scale": scale, "bias": bias}, **options)
     return Reading(Form(x.shape, float_dtypes("x", x.dtype)[1]), None, norm.layout.format, norm=norm)
 
 
@@ -168,7 +168,7 @@ def _plan(key: Key, x: Tensor, scale: Tensor | None, bias: Tensor | None, *, nor
 
 
 def _read_backward(x: Form, dy: Form, scale: Form | None, **options: Any) -> Reading:
-    norm, (computed, dtype) = _read_call(x, {"scale": scale}, input_gradient, **options), float_dtypes("x", x.dtype)
+    norm, (computed, dtype) = _read_call(x, {"scale": scale}, None, **options), float_dtypes("x", x.dtype)
     require_like_x(dy, x)
     total = Form((norm.layout.channels,), computed)
     return Reading((Form(x.shape, dtype), total, total), None, norm.layout.format, norm=norm)

@@ -4,15 +4,14 @@ With channels first, a unit is one group of one sample, and with channels last i
 groups' numbers are worked out in float64 and tabulated, then a sweep applies them.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any, Generic, NamedTuple
 
 from ..._core.casts import CHUNK
 from ..._core.tensors import Array
 from ..._primitives.lines.blocks import Lines, task_blocks
 from ..._primitives.lines.row import Row
-from ..._primitives.map.activations import Elementwise
+from ..._primitives.map.curves import Curve
 from ..._runtime.jit import In, Out, Written, kernel
 from ..._simd import Pointer, Variable, Vector, convert, fma, loop, minimum, result_of, sqrt, traced, when, where
 from ..._simd.runs import filled
@@ -23,23 +22,7 @@ from .sweeps import Summing, Sweep, map_span, spread, sum_part
 SUM, TABULATE, APPLY = 1, 2, 4
 
 
-@dataclass(frozen=True)
-class Normalised:
-    curve: Callable[..., Vector] | None = None
-    parameters: tuple[float, ...] = ()
-
-    @classmethod
-    def before(cls, activation: Elementwise | None) -> "Normalised":
-        if activation is None:
-            return cls()
-        return cls(activation.curve.value, (activation.alpha, activation.beta) * activation.curve.has_parameters)
-
-    def __call__(self, x: Vector, mean: Any, gain: Any, bias: Any) -> Vector:
-        y = fma(x - mean, gain, bias)  # a mean folded into the bias would cancel digits
-        return self.curve(y, *[filled(number, y, y.lanes) for number in self.parameters]) if self.curve else y
-
-
-def input_gradient(x: Vector, dy: Vector, mean: Any, gain: Any, offset: Any, slope: Any) -> Vector:
+def _input_gradient(x: Vector, dy: Vector, mean: Any, gain: Any, offset: Any, slope: Any) -> Vector:
     return fma(mean - x, slope, fma(dy, gain, offset))
 
 
@@ -52,10 +35,18 @@ class Groups(NamedTuple, Generic[Array]):
     eps: float
     scale: Parameter[Array]
     bias: Parameter[Array]
-    formula: Callable[..., Vector]
+    curve: Curve | None  # of the activation
+    alpha_and_beta: tuple[Any, ...]
 
     def number(self, parameter: Parameter[Pointer], channel: Any) -> Any:
         return parameter.numbers[channel * parameter.step]
+
+    def normalised(self, x: Vector, mean: Any, gain: Any, bias: Any) -> Vector:
+        y = fma(x - mean, gain, bias)  # a mean folded into the bias would cancel digits
+        if self.curve is None:
+            return y
+        parameters = self.alpha_and_beta if self.curve.has_parameters else ()
+        return self.curve.value(y, *[filled(number, y, y.lanes) for number in parameters])
 
 
 @traced
@@ -69,7 +60,7 @@ def _normalise_rows(task: int, lines: Lines, x: Pointer, y: Pointer, groups: Gro
                 gain = groups.number(groups.scale, first + channel) * inverse
                 bias = groups.number(groups.bias, first + channel) - (centre - mean + shift) * gain
                 for at in row.elements(channel * groups.pixels, groups.pixels):
-                    at.store(result, groups.formula(at.load(x), mean, gain, bias))
+                    at.store(result, groups.normalised(at.load(x), mean, gain, bias))
 
 
 @kernel
@@ -154,6 +145,7 @@ def _tabulate_gradient(
 @traced
 def _sweep_units(task: int, inputs: Any, results: Any, work: Any, units: Units, groups: Groups[Pointer]) -> None:
     sweep, summing, first_job = units.sweep, units.summing, task * units.jobs_per_task
+    formula = groups.normalised if len(inputs) == 1 else _input_gradient
     for job in loop(first_job, minimum(first_job + units.jobs_per_task, units.count * units.shares)):
         unit, share = job // units.shares, job % units.shares
         arrays = x, *upstream = [array + unit * sweep.size for array in inputs]
@@ -175,7 +167,7 @@ def _sweep_units(task: int, inputs: Any, results: Any, work: Any, units: Units, 
         with when(units.stages & APPLY != 0):
             for start in loop(share * CHUNK, sweep.size, units.shares * CHUNK):
                 end = minimum(start + CHUNK, sweep.size)
-                map_span(start, end, arrays, result_of(y, sweep.skips_cache), tables, sweep, groups.formula)
+                map_span(start, end, arrays, result_of(y, sweep.skips_cache), tables, sweep, formula)
 
 
 @kernel

@@ -11,6 +11,7 @@ from ..._core.calls import call
 from ..._core.casts import CHUNK, as_float, cast, fill, float_dtypes, outgrows_cache
 from ..._core.dispatch import Key, offer, perform
 from ..._core.enums import ReduceMode
+from ..._core.late import as_scalar
 from ..._core.operation import Arguments, Axes, Reading, declare
 from ..._core.options import is_sequence, read_axis
 from ..._core.program import Work, one_step
@@ -51,8 +52,7 @@ class _Call(NamedTuple):
             return Parameter(cast(array, x.dtype), 1)
 
         shift = parameter(bias, 0) if self.moments is about_mean else None
-        with np.errstate(over="ignore"):
-            return Norm(self.moments, x.dtype.type(self.eps), parameter(scale, 1), shift)
+        return Norm(self.moments, as_scalar(self.eps, x.dtype), parameter(scale, 1), shift)
 
     def arranged(self, shape: Shape, as_rows: bool = False) -> tuple[list[int], Lines]:
         """An order of the axes in which the normalised ones are neighbours, and the lines that they then form."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._core.casts import float_dtypes
 from ..._core.enums import ActivationType, NonLinearityType, SoftmaxAlg
+from ..._core.late import as_scalar
 from ..._core.options import is_integer, read_enum, read_number
 from ..._core.tensors import Operand
 from . import curves
@@ -30,9 +31,8 @@ class Elementwise(NamedTuple):
         """What its curve takes after x."""
         if not self.curve.has_parameters:
             return ()
-        with np.errstate(over="ignore"):
-            numbers = (self.alpha, self.beta) if dtype.kind == "f" else _integer_bounds(self.alpha, self.beta, dtype)
-            return tuple(map(dtype.type, numbers))
+        numbers = (self.alpha, self.beta) if dtype.kind == "f" else _integer_bounds(self.alpha, self.beta, dtype)
+        return tuple(as_scalar(number, dtype) for number in numbers)
 
     def of(self, x: Operand) -> Operand:
         computed, dtype = self.dtypes(x.dtype)
@@ -130,7 +130,7 @@ def read_activation(kind: Enum, alpha: Any = None, beta: Any = None) -> Activati
         if not isinstance(activation, Elementwise) or name not in activation.settable:
             raise ValueError(f"{name} is {value!r}, but {kind.name} takes no {name}: leave it out")
         number: Any = read_number(name, value)
-        if math.isnan(number):
+        if number != number:  # NaN, by a test that a late number can make
             raise ValueError(f"{name} must be a number, not NaN")
         number = int(value) if is_integer(value) else number  # int64 bounds stay exact
         activation = activation._replace(alpha=number) if name == "alpha" else activation._replace(beta=number)

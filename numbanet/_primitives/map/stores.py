@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._core.dispatch import offer_helpers
 from ..._core.expression import Formula
+from ..._core.late import Number
 from ..._core.steps import entry_for
 from ..._core.tensors import Array, Deferred, Tensor
 from ..._runtime.jit import kernel
@@ -119,9 +120,11 @@ class Stored(Deferred):
 
 
 def _is_number(x: Tensor) -> bool:
-    return x.size == 1 and x.buffer.contents is not None and x.buffer.size == x.nbytes
+    is_known = x.buffer.contents is not None or x.buffer in x.program.late_numbers
+    return x.size == 1 and is_known and x.buffer.size == x.nbytes
 
 
-def _number(x: Tensor) -> np.generic:
-    assert x.buffer.contents is not None
+def _number(x: Tensor) -> np.generic | Number:
+    if x.buffer.contents is None:
+        return x.program.late_numbers[x.buffer]
     return x.buffer.contents.reshape(-1).view(x.dtype)[0]
