@@ -1,6 +1,7 @@
 """Builds small ONNX models, and runs them in ONNX Runtime."""
 
 import numpy as np
+import onnx.parser
 import onnxruntime
 from onnx import helper, numpy_helper
 
@@ -67,3 +68,32 @@ def latest_program(model):
 
 def operations_of(model):
     return [label.title for label in latest_program(model).operations]
+
+
+def stages_of(model):
+    """For each stage of the newest run, how many translations of it there are."""
+    junction, counts = model._runner.start, []
+    while junction:
+        counts.append(len(junction.stages))
+        junction = junction.stages[0][2]
+    return counts
+
+
+def one_node(operator, *arrays, opset=20, outputs=1, **attributes):
+    """A model whose inputs are these arrays, with every size open, and the arrays that are not left out."""
+    graph, given = Graph(opset), {f"x{n}": np.asarray(x) for n, x in enumerate(arrays) if x is not None}
+    for name, x in given.items():
+        element = helper.np_dtype_to_tensor_dtype(x.dtype)
+        graph.inputs.append(helper.make_tensor_value_info(name, element, [None] * x.ndim))
+    getattr(graph, operator)(*[f"x{n}" * (x is not None) for n, x in enumerate(arrays)], outputs=outputs, **attributes)
+    return graph.model(), *given.values()
+
+
+def run_on_inputs(operator, *arrays, **options):
+    proto, *given = one_node(operator, *arrays, **options)
+    results = nn.onnx.load(proto)(*given)
+    return results if len(results) > 1 else results[0]
+
+
+def parsed_model(text, opset=18):
+    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> test {text}')

@@ -1,5 +1,7 @@
-"""ONNX's own single-operator tests, for every supported operator."""
+"""ONNX's own operator tests on plain tensors. One for each operator runs by default, and the rest are `slow`."""
 
+import importlib.util
+import random
 import re
 import warnings
 
@@ -10,51 +12,80 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 from numbanet.onnx import Backend
-from numbanet.onnx._operators import OPERATORS
+
+from .onnx_cases import agrees_with_onnx_runtime
 
 # Every test that is left out, and why.
 LEFT_OUT = {
+    r"(adagrad|adam|(nesterov_)?momentum)(_multiple)?|ai_onnx_ml_.*|flexattention(?!.*expanded).*": "Another domain.",
+    r"training_dropout(_default)?(_mask)?": "Dropout in training mode is refused: models run for inference.",
+    r"bernoulli.*": "It expects particular random numbers.",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "It counts the overhang of ceil_mode as padding, which neither ONNX Runtime nor PyTorch does."
     ),
-    r"identity_(sequence|opt)": "Sequences and optionals are no arrays.",
-    r"training_dropout(_default)?(_mask)?": "Dropout in training mode draws random numbers; models run for inference.",
-    r"cast(like)?_.*(FLOAT[468]|INT[24]|STRING).*": "Strings, floats of up to 8 bits and integers of fewer.",
+    r"logsoftmax_small_log_probability_.*_expanded.*": "Its graph takes log(1 + tiny), which is 0, and expects -tiny.",
+    r"attention_4d_causal_fp16_expanded": "Two of its 192 results are 2 ulp of float16 off, after a dozen roundings.",
 }
+KINDS = onnx.TensorProto
+PLAIN = {KINDS.BOOL, KINDS.FLOAT16, KINDS.BFLOAT16, KINDS.FLOAT, KINDS.DOUBLE}
+PLAIN |= {getattr(KINDS, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)}
 
 
-def single_operator_cases():
+def cases_on_plain_tensors():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the cases compute their expected results as they load
         cases = load_model_tests(kind="node")
     for case in cases:
-        if len(case.model.graph.node) == 1 and case.model.graph.node[0].op_type in OPERATORS:
-            name = case.name.removeprefix("test_")
-            marks = [pytest.mark.skip(reason=why) for names, why in LEFT_OUT.items() if re.fullmatch(names, name)]
-            yield pytest.param(case, id=name, marks=marks)
+        if all(
+            port.type.tensor_type.elem_type in PLAIN for port in (*case.model.graph.input, *case.model.graph.output)
+        ):
+            yield case.name.removeprefix("test_"), case
 
 
-CASES = list(single_operator_cases())
+def reasons_against(name):
+    return [why for names, why in LEFT_OUT.items() if re.fullmatch(names, name)]
+
+
+def one_for_each_operator():
+    names = [name for name in sorted(CASES) if "expanded" not in name and not reasons_against(name)]
+    random.Random(0).shuffle(names)
+    return set({CASES[name].model.graph.node[0].op_type: name for name in names}.values())
+
+
+def marks(name):
+    if name.startswith("image_decoder") and not importlib.util.find_spec("PIL"):
+        return [pytest.mark.skip(reason="The onnx package decodes images with Pillow.")]
+    return [pytest.mark.skip(reason=why) for why in reasons_against(name)] + [pytest.mark.slow] * (name not in SAMPLE)
+
+
+CASES = dict(cases_on_plain_tensors())
+SAMPLE = one_for_each_operator()
 
 
 def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_operator(case):
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks(name)) for name in CASES])
+def test_operator(name):
+    case = CASES[name]
     prepared = Backend.prepare(case.model)
     for inputs, outputs in case.data_sets:
         results = prepared.run(list(map(as_array, inputs)))
         Runner.assert_similar_outputs(list(map(as_array, outputs)), results, case.rtol, case.atol)
 
 
-def test_every_operator_has_a_case():
-    assert {case.values[0].model.graph.node[0].op_type for case in CASES if not case.marks} == set(OPERATORS)
+def test_few_are_left_out():
+    assert sum(bool(reasons_against(name)) for name in CASES) < 0.05 * len(CASES)
+
+
+def test_the_overhang_that_onnx_expects_is_not_onnx_runtimes():
+    case = CASES["averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"]
+    agrees_with_onnx_runtime(case.model, *map(as_array, case.data_sets[0][0]))
 
 
 def test_run_node_and_devices():
     (y,) = Backend.run_node(onnx.helper.make_node("Relu", ["x"], ["y"]), [np.float32([-1, 2])])
     assert y.tolist() == [0, 2]
     assert Backend.supports_device("CPU")
-    assert not Backend.is_compatible(CASES[0].values[0].model, "CUDA")
+    assert not Backend.is_compatible(CASES["relu"].model, "CUDA")

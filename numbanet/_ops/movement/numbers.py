@@ -12,6 +12,7 @@ from ..._core.options import read_shape
 from ..._core.sizes import Shape
 from ..._core.tensors import Form, Operand, Tensor
 from ..._primitives.map.views import broadcast
+from ..._runtime.memory import require_memory
 from .views import read_broadcast
 
 
@@ -21,6 +22,7 @@ def _read_sequence(like: Form, *, first: int, shape: Shape, dtype: str) -> Readi
 
 
 def _plan_sequence(key: Key, like: Operand, *, first: int, result: Form) -> Tensor:
+    require_memory(8 * result.size, f"an array of shape {result.shape}")
     numbers = np.arange(first, first + result.size).reshape(result.shape)
     if result.dtype.kind in "iu" and not np.array_equal(numbers, numbers.astype(result.dtype)):
         raise ValueError(f"a size of {first + result.size - 1} does not fit the dtype {result.dtype}")
