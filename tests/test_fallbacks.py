@@ -24,12 +24,12 @@ CALLERS = {
 @pytest.fixture
 def new_plan(monkeypatch):
     """Plans as a process does that has compiled nothing. The result accumulates, so a second run would show."""
-    monkeypatch.setattr(steps, "_entries", {})
+    monkeypatch.setattr(steps, "_variants", {})
     return lambda: nn.plan(nn.conv, nn.Input(PLAIN.shape), W, padding=1, algorithm="winograd", out_scale=1)
 
 
 def put_off():
-    return [kernel for (kernel, _), entry in steps._entries.items() if not entry]
+    return [variant.kernel for variant in steps._variants.values() if not variant.entry]
 
 
 def check(call, plan, x):

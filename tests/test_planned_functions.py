@@ -184,9 +184,9 @@ def test_open_sizes():
 
     plan = nn.plan(function, nn.Input((None, 6)))
     assert plan.out_shape == (3,)
-    for rows in 1, 5, 2, 5, *range(6, 30):
+    for rows in 1, 5, 2, 5, *range(6, 70):
         assert_allclose(plan(normal(rows, 6)), function(normal(rows, 6)), atol=1e-5)
-    assert len(plan._programs._recent) == 16
+    assert len(plan._programs._recent) == 64
     with pytest.raises(ValueError, match=r"made for \(None, 6\)"):
         plan(normal(2, 5))
     with pytest.raises(ValueError, match="cannot be multiplied"):

@@ -1,7 +1,8 @@
 """Does in advance whatever no input reaches, such as packing a plan's weights, and shares equal results."""
 
+import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -27,40 +28,46 @@ def shared(array: np.ndarray) -> np.ndarray:
     return twin if twin is array or np.array_equal(twin.reshape(-1).view(content.dtype), content) else array
 
 
-def _run_time_steps(steps: Sequence[Step]) -> list[bool]:
-    varying: set[Buffer] = set()
+def early_and_late(steps: Sequence[Step]) -> tuple[list[Step], list[Step]]:
+    """The steps that depend on constants alone, and the others."""
+    varying = {buffer for step in steps for buffer in step.buffers if buffer.role in (Role.INPUT, Role.RESULT)}
     late = [step.condition != ALWAYS_FLAG or step.flag not in (ALWAYS_FLAG, ERROR_FLAG) for step in steps]
-    references = [step.references for step in steps]
-    while True:
-        before = len(varying), sum(late)
-        for index, named in enumerate(references):
-            late[index] |= any(buffer in varying or buffer.role in (Role.INPUT, Role.RESULT) for buffer, _, _ in named)
-            if late[index]:
-                varying.update(buffer for buffer, _, written in named if written and buffer.role is Role.TEMPORARY)
-        if (len(varying), sum(late)) == before:
-            return late
+    known = -1
+    while known < len(varying):
+        known = len(varying)
+        for index, step in enumerate(steps):
+            if late[index] or not varying.isdisjoint(step.buffers):
+                late[index] = True
+                varying.update([buffer for buffer in step.written if buffer.role is Role.TEMPORARY])
+    return [step for step, is_late in zip(steps, late) if not is_late], list(itertools.compress(steps, late))
+
+
+def made_by(early: Sequence[Step]) -> list[Buffer]:
+    """The temporaries that early steps turn into constants. No step writes an empty one."""
+    made = [buffer for step in early for buffer in (*step.written, *[b for b in step.buffers if not b.size])]
+    return [buffer for buffer in dict.fromkeys(made) if buffer.role is Role.TEMPORARY]
+
+
+def run_early(early: Sequence[Step], needed: Container[Buffer], errors: Sequence[str]) -> None:
+    """Give the needed buffers their contents. Checks raise here, before any step that relies on them has run."""
+    last_use, own = {buffer: step for step in early for buffer in step.buffers}, set[Buffer]()
+    for step in early:
+        for buffer in made_by([step]):
+            buffer.role, buffer.contents = Role.CONSTANT, aligned_empty((buffer.size,), _BYTE)
+            buffer.contents.fill(0)
+            own.add(buffer)
+        assert all(buffer.role is not Role.TEMPORARY for buffer in step.buffers), (
+            f"{step.kernel.__name__} reads what no step wrote: is an `Out` mark missing?"
+        )
+        table = Table([step], [], [], FIRST_FREE_FLAG)  # named, since its `run` does not keep it alive
+        raise_for_status(table.run(()), errors)
+        for buffer in own.intersection(step.buffers):
+            if last_use[buffer] is step and buffer.contents is not None:
+                buffer.contents, buffer.address = shared(buffer.contents) if buffer in needed else None, 0
 
 
 def fold_constants(steps: Sequence[Step], errors: Sequence[str]) -> list[Step]:
-    """Run the steps that depend on constants alone, and return the others.
-
-    Checks are among them, and raise here, before any step that relies on them has run.
-    """
-    late = _run_time_steps(steps)
-    remaining = [step for step, is_late in zip(steps, late) if is_late]
-    early = [step for step, is_late in zip(steps, late) if not is_late]
-    needed = {reference.buffer for step in remaining for reference in step.references}
-    last_use = {reference.buffer: step for step in early for reference in step.references}
-    for step in early:
-        for buffer, _, written in step.references:
-            if buffer.role is Role.TEMPORARY and (written or not buffer.size):  # no step writes an empty one
-                buffer.role, buffer.contents = Role.CONSTANT, aligned_empty((buffer.size,), _BYTE)
-                buffer.contents.fill(0)
-        assert all(reference.buffer.role is not Role.TEMPORARY for reference in step.references), (
-            f"{step.kernel.__name__} reads what no step wrote: is an `Out` mark missing?"
-        )
-        raise_for_status(Table([step], [], [], FIRST_FREE_FLAG).run(()), errors)
-        for buffer, _, _ in step.references:
-            if last_use[buffer] is step and buffer.contents is not None:
-                buffer.contents = shared(buffer.contents) if buffer in needed else None
-    return remaining
+    """Run the steps that depend on constants alone, and return the others."""
+    early, late = early_and_late(steps)
+    run_early(early, {buffer for step in late for buffer in step.buffers}, errors)
+    return late

@@ -37,11 +37,12 @@ def _as_result(tensor: Tensor) -> Tensor:
 
 
 class Executable:
-    def __init__(self, program: Program, results: Operand | tuple[Operand, ...]) -> None:
+    def __init__(self, program: Program, results: Operand | tuple[Operand, ...], *, is_folded: bool = False) -> None:
         self.returns_tuple = isinstance(results, tuple)
         tensors = [_as_result(tensor) for tensor in list(map(dense, as_tuple(results)))]
         self.errors, self.reads_out, self.operations = program.errors, program.reads_out, program.operations
-        self.steps, self._arrays = fold_constants(program.steps, self.errors), (program.inputs, tensors, program.flags)
+        self.steps = program.steps if is_folded else fold_constants(program.steps, self.errors)
+        self._arrays = program.inputs, tensors, program.flags
         self.table = self.table_of(self.steps)
         self.inputs = self.table.forms[: len(program.inputs) - self.reads_out]
         self.results = self.table.forms[len(program.inputs) :]

@@ -19,7 +19,7 @@ from .relay import late_constant, relayed
 from .steps import Label, Step, encode
 from .tensors import Buffer, Role, Tensor
 
-_SURELY_FITS = 1 << 24  # bytes
+_SURELY_FITS = 1 << 20  # bytes
 
 
 @functools.lru_cache(64)
@@ -59,7 +59,7 @@ class Program:
         """An array that is known now, and that nobody will change; or a late number, or a list with some."""
         if Number in map(type, values if type(values) is list else [values]):
             return late_constant(self, values, dtype)
-        array = clean("a constant", values, None if dtype is None else np.dtype(dtype))
+        array = clean("a constant", values, None if dtype is None else _numeric(dtype))
         return self._allocate(Role.CONSTANT, array.shape, array.dtype, array)
 
     def tensor(self, shape: Any, dtype: Any) -> Tensor:
@@ -96,8 +96,8 @@ class Program:
         if error:
             self.errors.append(error)
         raises = (ERROR_FLAG, len(self.errors)) if error else (flag or ALWAYS_FLAG, 1)
-        step = Step(kernel, int(tasks), *encode(kernel, arguments), cycles, self._condition, *raises, self.label)
-        self.steps.append(relayed(step, self.inputs))
+        packet, buffers = relayed(*encode(kernel, arguments))
+        self.steps.append(Step(packet, int(tasks), cycles, self.label, buffers, self._condition, *raises))
 
     def new_flag(self) -> int:
         self.flags += 1

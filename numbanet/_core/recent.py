@@ -12,11 +12,11 @@ Recent = dict[Hashable, tuple[Executable, Note]]
 
 
 def _count_that_fits(newest_first: list[Executable], beside: Executable) -> int:
-    counted, held = set(map(id, beside.table.constants)), 0
+    counted, held = set(beside.table.constants), 0
     for count, old in enumerate(newest_first):
-        others = {id(array): array.nbytes for array in old.table.constants if id(array) not in counted}
-        counted.update(others)
-        held += sum(others.values())
+        others = old.table.constants.keys() - counted
+        counted |= others
+        held += sum([old.table.constants[each].nbytes for each in others])
         if held > _KEPT_BYTES:
             return count
     return len(newest_first)

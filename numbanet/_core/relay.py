@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from array import array
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,8 +14,8 @@ from .._simd.calls import call_address
 from .._simd.values import Value
 from .dispatch import offer_helpers
 from .late import Number, as_scalar
-from .steps import Reference, Step
-from .tensors import Tensor
+from .steps import Packet, Variant
+from .tensors import FIRST_INPUT, Buffer, Tensor
 
 if TYPE_CHECKING:
     from .program import Program
@@ -62,23 +62,17 @@ def late_constant(program: Program, values: Number | list[Number | float], dtype
     return y
 
 
-class _Relayed(Step):
-    @property
-    def entry(self) -> int:
-        return relay.code.entry
+class _Relay(Variant):
+    def __init__(self, variant: Variant) -> None:
+        self.kernel, self.entry, self.writes = variant.kernel, relay.code.entry, [False, *variant.writes]
 
 
-def relayed(step: Step, inputs: Sequence[Tensor]) -> Step:
-    """The step as it is, unless some of its words are late numbers."""
-    if Number not in map(type, step.words):
-        return step
-    patches, position = list[int](), 0
-    for word in step.words:
-        if isinstance(word, Number):
-            patches += position, word.slot
-        position += 2 if isinstance(word, Reference) else 1
-    assert position <= _MOST_WORDS
-    entry = step.compiled_entry()
-    header = entry, Reference(inputs[0].buffer, 0, False), len(patches) // 2, position
-    own = [0 if isinstance(word, Number) else word for word in step.words]
-    return _Relayed(*step._replace(words=[*header, *patches, *own]))
+def relayed(packet: Packet, buffers: list[Buffer], late: dict[int, Number]) -> tuple[Packet, list[Buffer]]:
+    """A step's arguments as they are, unless some are late numbers."""
+    if not late:
+        return packet, buffers
+    assert len(packet.words) <= _MOST_WORDS
+    patches = [word for position, number in late.items() for word in (position, number.slot)]
+    header = array("q", [packet.variant.compiled(), 0, 0, len(late), len(packet.words), *patches])
+    pointers = [_VALUES_BASE, *[len(header) + position for position in packet.pointers]]
+    return Packet(_Relay(packet.variant), header + packet.words, pointers), [FIRST_INPUT, *buffers]

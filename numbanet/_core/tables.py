@@ -1,6 +1,8 @@
 """Lays steps out as the runner's table, and gives each buffer its place in the workspace."""
 
+import bisect
 import functools
+from array import array
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -12,8 +14,8 @@ from .._runtime.teams import open_pool
 from .._runtime.threads import CORES, WORTH_THREADS
 from .._simd import CACHE_LINE
 from .arrays import canonical
-from .steps import Reference, Step
-from .tensors import Buffer, Role, Tensor
+from .steps import Step, Variant
+from .tensors import FIRST_INPUT, Buffer, Role, Tensor
 from .windows import round_up
 
 # The runner finds a workspace of up to this size itself: the C library keeps such blocks at hand.
@@ -26,27 +28,27 @@ _BYTES_PER_CYCLE = 24
 
 def _padded(size: int) -> int:
     """An odd number of cache lines, so that neighbouring buffers do not compete for the same cache sets."""
-    return round_up(size, CACHE_LINE) | CACHE_LINE
+    return (size + CACHE_LINE - 1) & -CACHE_LINE | CACHE_LINE
 
 
-def _place_temporaries(steps: Sequence[Step], start: int) -> tuple[dict[Buffer, int], int]:
-    """First fit, reusing a buffer's memory after the last step that names it. Returns the offsets and the end."""
-    last_use = {reference.buffer: index for index, step in enumerate(steps) for reference in step.references}
-    offsets: dict[Buffer, int] = {}
-    alive: list[Buffer] = []
-    end = start
-    for index, step in enumerate(steps):
-        alive = [buffer for buffer in alive if last_use[buffer] >= index]
-        for buffer, _, _ in step.references:
-            if buffer.role is Role.TEMPORARY and buffer not in offsets:
-                offset = start
-                for other in sorted(alive, key=offsets.__getitem__):
-                    if offset + _padded(buffer.size) <= offsets[other]:
-                        break
-                    offset = offsets[other] + _padded(other.size)
-                offsets[buffer], end = offset, max(end, offset + _padded(buffer.size))
-                alive.append(buffer)
-    return offsets, end
+class _Heap:
+    """Places temporaries by first fit, and reuses a buffer's memory after the last step that names it."""
+
+    def __init__(self, steps: Sequence[Step], start: int) -> None:
+        self._last_use = {buffer: index for index, step in enumerate(steps) for buffer in step.buffers}
+        self._blocks: list[tuple[int, int, int]] = []  # in order: where each starts and ends, and its last use
+        self._start = self.end = start
+
+    def place(self, buffer: Buffer, step: int) -> int:
+        size, offset = _padded(buffer.size), self._start
+        self._blocks = [block for block in self._blocks if block[2] >= step]
+        for start, end, _ in self._blocks:
+            if offset + size <= start:
+                break
+            offset = end
+        bisect.insort(self._blocks, (offset, offset + size, self._last_use[buffer]))
+        self.end = max(self.end, offset + size)
+        return offset
 
 
 class Table:
@@ -59,25 +61,35 @@ class Table:
         self.forms = [(tensor.shape, canonical(tensor.dtype)) for tensor in (*inputs, *results)]
         arrays = [tensor.buffer for tensor in (*inputs, *results)]
         places = {buffer: (runner.FIRST_ARRAY + index, 0) for index, buffer in enumerate(arrays)}
-        offsets, shared_bytes = _place_temporaries(steps, round_up(8 * flags, CACHE_LINE))
-        places |= {buffer: (runner.SHARED, offset) for buffer, offset in offsets.items()}
+        places[FIRST_INPUT] = runner.FIRST_ARRAY, 0
+        heap = _Heap(steps, round_up(8 * flags, CACHE_LINE))
         scratch_start = thread_bytes = round_up(8 * (runner.FIRST_ARRAY + len(arrays)), CACHE_LINE)
-        self.constants: list[np.ndarray] = []  # the table holds only their addresses
-        words = [0] * runner.HEADER_WORDS + [buffer.size for buffer in arrays]
-        uncompiled: dict[int, Step] = {}  # by the position of the entry
-        for step in steps:
-            scratch_end = scratch_start
-            for buffer in dict.fromkeys(reference.buffer for reference in step.references):
-                if buffer.role is Role.SCRATCH:
-                    places[buffer], scratch_end = (runner.PRIVATE, scratch_end), scratch_end + _padded(buffer.size)
-                elif buffer.contents is not None:
-                    places[buffer] = runner.ABSOLUTE, buffer.contents.ctypes.data
-                    self.constants.append(buffer.contents)
+        self.constants: dict[int, np.ndarray] = {}  # by their ids; the words hold only their addresses
+        words = array("q", [0] * runner.HEADER_WORDS + [buffer.size for buffer in arrays])
+        uncompiled: dict[int, Variant] = {}  # by the position of the entry
+        for index, ((variant, arguments, pointers), tasks, _, _, buffers, *conditions) in enumerate(steps):
+            entry = variant.entry or (variant.compiled() if conditions[0] == runner.ALWAYS_FLAG else 0)
+            if not entry:
+                uncompiled[len(words) + runner.ENTRY] = variant
+            words.fromlist([runner.ARGUMENTS + len(arguments), entry, tasks, *conditions])
+            start, scratch_end, scratches = len(words), scratch_start, dict[Buffer, tuple[int, int]]()
+            words += arguments
+            for position, buffer in zip(pointers, buffers):
+                if buffer.contents is not None:
+                    buffer.address = buffer.address or buffer.contents.ctypes.data
+                    place, self.constants[id(buffer.contents)] = (runner.ABSOLUTE, buffer.address), buffer.contents
+                elif buffer in places:
+                    place = places[buffer]
+                elif buffer in scratches:
+                    place = scratches[buffer]
+                elif buffer.role is Role.SCRATCH:
+                    place = scratches[buffer] = runner.PRIVATE, scratch_end
+                    scratch_end += _padded(buffer.size)
+                else:
+                    place = places[buffer] = runner.SHARED, heap.place(buffer, index)
+                words[start + position] = place[0]
+                words[start + position + 1] += place[1]
             thread_bytes = max(thread_bytes, scratch_end)
-            start = len(words)
-            words += _step_words(step, places)
-            if not words[start + runner.ENTRY]:
-                uncompiled[start + runner.ENTRY] = step
 
         # Work that runs only when a flag is raised is rare, and does not decide this.
         shareable = [step for step in steps if step.tasks > 1 and step.condition == runner.ALWAYS_FLAG]
@@ -85,11 +97,11 @@ class Table:
         threads = min(CORES, max(step.tasks for step in steps)) if shareable and cycles >= WORTH_THREADS else 1
         if threads > 1:
             open_pool()
-        self.workspace_bytes = size = 8 * len(arrays) + CACHE_LINE + shared_bytes + threads * thread_bytes
+        self.workspace_bytes = size = 8 * len(arrays) + CACHE_LINE + heap.end + threads * thread_bytes
         require_memory(size, "the workspace")
-        words[: runner.HEADER_WORDS] = len(words), len(inputs), len(arrays), flags, shared_bytes, thread_bytes, threads
-        self.words = np.array(words, np.int64)
-        self.constant_bytes = sum(array.nbytes for array in self.constants)
+        self.words = np.frombuffer(words, np.int64)
+        self.words[: runner.HEADER_WORDS] = len(words), len(inputs), len(arrays), flags, heap.end, thread_bytes, threads
+        self.constant_bytes = sum([constant.nbytes for constant in self.constants.values()])
         self.complete = functools.partial(_complete, self.words, uncompiled)
 
         is_lent, is_brief = size > _SMALL_WORKSPACE, sum(step.cycles for step in steps) < _WORTH_RELEASING
@@ -98,9 +110,9 @@ class Table:
         self.run = functools.partial(_run_completing, run, self.complete) if uncompiled else run
 
 
-def _complete(words: np.ndarray, uncompiled: dict[int, Step]) -> None:
-    for position, step in uncompiled.items():
-        words[position] = step.compiled_entry()
+def _complete(words: np.ndarray, uncompiled: dict[int, Variant]) -> None:
+    for position, variant in uncompiled.items():
+        words[position] = variant.compiled()
 
 
 def _run_completing(run: Run, complete: Callable[[], None], arrays: tuple[np.ndarray, ...]) -> int:
@@ -114,15 +126,3 @@ def raise_for_status(status: int, errors: Sequence[str]) -> None:
         raise ValueError(errors[status - 1])
     if status < 0:
         raise MemoryError("the workspace cannot be allocated")
-
-
-def _step_words(step: Step, places: dict[Buffer, tuple[int, int]]) -> list[int]:
-    words = [0, step.entry, step.tasks, step.condition, step.flag, step.flag_value]
-    for word in step.words:
-        if isinstance(word, Reference):
-            base, offset = places[word.buffer]
-            words += base, offset + word.offset
-        else:
-            words.append(word)
-    words[runner.STEP_WORDS] = len(words)
-    return words

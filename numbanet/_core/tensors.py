@@ -52,6 +52,10 @@ class Buffer:
     role: Role
     size: int  # in bytes
     contents: np.ndarray | None = None
+    address: int = 0  # of the contents, once a table has asked for it
+
+
+FIRST_INPUT = Buffer(Role.INPUT, 0)  # of whatever program a step ends up in
 
 
 @dataclass(eq=False, slots=True)

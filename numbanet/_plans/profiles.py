@@ -1,5 +1,6 @@
 """Where a run's time goes: the same steps, with a reading of the clock between each two."""
 
+from collections import Counter
 from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
@@ -85,20 +86,19 @@ def _name(label: Label) -> str:
 
 
 def _bytes(step: Step) -> int:
-    return sum(
-        buffer.size for buffer in {buffer for buffer, _, _ in step.references} if buffer.role is not Role.SCRATCH
-    )
+    return sum(buffer.size for buffer in set(step.buffers) if buffer.role is not Role.SCRATCH)
 
 
 def profile(executable: Executable, inputs: Sequence[np.ndarray]) -> Profile:
     timed, records = list(zip(executable.steps, _seconds_of_steps(executable, inputs))), Profile()
     totals = dict.fromkeys((step.label for step in executable.steps), 0.0)
+    twins = Counter(executable.operations)  # like calls share a label
     for step, seconds in timed:
         totals[step.label] += seconds
     for step, seconds in timed:
         label, gflops, gigabytes = step.label, None, None
         if label.flops and step.kernel in kernels_of(label.key):
-            gflops = label.flops / max(totals[label], 1e-9) / 1e9
+            gflops = label.flops * twins[label] / max(totals[label], 1e-9) / 1e9
         elif step.condition == ALWAYS_FLAG:  # the others may have been skipped
             gigabytes = _bytes(step) / max(seconds, 1e-9) / 1e9
         records.append(
