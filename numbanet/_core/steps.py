@@ -6,7 +6,7 @@ import itertools
 import struct
 import typing
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -125,7 +125,7 @@ def encode(kernel: Kernel, arguments: tuple[object, ...]) -> tuple[Packet, list[
     kinds: list[object] = [kernel]  # of all but the plain integers, which are most, and which the positions imply
     pointers, buffers, late = [], [], {}
 
-    def add(items: tuple[Any, ...]) -> None:
+    def add(items: tuple[Any, ...], again: Callable[..., None]) -> None:  # a closure of itself would be a cycle
         for item in items:
             if (kind := type(item)) is int:
                 words.append(item)
@@ -136,7 +136,7 @@ def encode(kernel: Kernel, arguments: tuple[object, ...]) -> tuple[Packet, list[
                 words.extend((0, item.offset))
             elif isinstance(item, tuple):
                 kinds.extend((len(words), kind, len(item)))
-                add(item)
+                again(item, again)
             elif isinstance(item, (float, np.floating)):
                 kinds.extend((len(words), kind))
                 words.extend(_WORD.unpack(_FLOAT.pack(item)))
@@ -150,8 +150,7 @@ def encode(kernel: Kernel, arguments: tuple[object, ...]) -> tuple[Packet, list[
             else:
                 kinds.extend((len(words), Static, item))
 
-    add(arguments)
-    del add  # which refers to itself, and would leave all this to the garbage collector
+    add(arguments, add)
     key = *kinds, len(words)
     variant = _variants.get(key) or _variants.setdefault(key, Variant(kernel, arguments))
     return Packet(variant, array("q", words), pointers), buffers, late
