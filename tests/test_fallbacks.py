@@ -10,7 +10,7 @@ from numbanet._core import steps
 from .conv_reference import Case
 
 random = np.random.default_rng(0)
-PLAIN, W = (random.standard_normal(shape, np.float32) for shape in [(1, 16, 24, 24), (16, 16, 3, 3)])
+PLAIN, W = (random.standard_normal(shape, np.float32) for shape in [(1, 64, 24, 24), (64, 64, 3, 3)])
 SPIKED = PLAIN.copy()
 SPIKED[0, 3, 9, 9] = np.inf  # which a transform spreads over its whole tile
 CASE = Case(PLAIN.shape, W.shape, (1, 1), ((1, 1), (1, 1)), (1, 1))
@@ -25,7 +25,7 @@ CALLERS = {
 def new_plan(monkeypatch):
     """Plans as a process does that has compiled nothing. The result accumulates, so a second run would show."""
     monkeypatch.setattr(steps, "_variants", {})
-    return lambda: nn.plan(nn.conv, nn.Input(PLAIN.shape), W, padding=1, algorithm="winograd", out_scale=1)
+    return lambda: nn.plan(nn.conv, nn.Input(PLAIN.shape), W, padding=1, out_scale=1)
 
 
 def put_off():
