@@ -10,12 +10,12 @@ def command(*arguments, status=0, **environment):
     return finish(start("-m", "numbanet", *arguments, **environment), status)
 
 
-def test_info_names_the_target_tile_layer_and_cache(tmp_path):
-    lines = command("info", NUMBANET_SIMD="avx512", NUMBA_THREADING_LAYER="workqueue", NUMBA_CACHE_DIR=tmp_path)
+def test_info_names_the_target_tile_threads_and_cache(tmp_path):
+    lines = command("info", NUMBANET_SIMD="avx512", NUMBA_NUM_THREADS=5, NUMBA_CACHE_DIR=tmp_path)
     facts = dict(line.split(maxsplit=1) for line in lines.splitlines())
     assert facts["target"].startswith("avx512, 32 registers of 512 bits")
     assert "x64 float32" in facts["tile"]
-    assert "workqueue" in facts["threads"]
+    assert facts["threads"] == "5"
     assert facts["cache"].startswith(str(tmp_path))
 
 

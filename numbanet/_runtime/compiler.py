@@ -4,17 +4,36 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
-from numba import types
+from numba import config, types
 from numba.core import compiler, event
 from numba.core.codegen import CPUCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 
 from .._simd.calls import c_function
+from .._simd.control import FULLY_OPTIMISED
 from .._simd.values import Value
 
 
+def _pass_builder(machine: llvm.TargetMachine) -> llvm.PassBuilder:
+    """One serves a single run of passes."""
+    return llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))
+
+
+def _flatten(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    """Make one function of a function and its helpers, with its variables in registers."""
+    for function in module.functions:
+        if function.linkage == llvm.Linkage.linkonce_odr:
+            function.add_function_attribute("alwaysinline")
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_sroa_pass()
+    passes.run(module, _pass_builder(machine))
+
+
 class _Library(CPUCodeLibrary):
-    """Optimises once. Numba's two earlier rounds are for reference counts, and take a fifth of the time.
+    """Optimises once, and lightly: traced code is already unrolled and vectorised, and counts no references.
 
     It also stays out of Numba's engine, which hands over its code in a callback that a Ctrl-C would cut short.
     """
@@ -23,8 +42,16 @@ class _Library(CPUCodeLibrary):
         pass
 
     def _optimize_final_module(self) -> None:
-        passes, pass_builder = self.codegen._module_pass_manager()
-        passes.run(self._final_module, pass_builder)
+        module, machine = self._final_module, self.codegen._tm
+        if not config.OPT or any(variable.name == FULLY_OPTIMISED for variable in module.global_variables):
+            passes, pass_builder = self.codegen._module_pass_manager()
+            passes.run(module, pass_builder)
+            return
+        _flatten(module, machine)
+        for function in module.functions:
+            if not function.is_declaration:
+                pass_builder = _pass_builder(machine)
+                pass_builder.getFunctionPassManager().run(function, pass_builder)
 
     def _finalize_final_module(self) -> None:
         self._verify_declare_only_symbols()
@@ -53,8 +80,5 @@ def compile_function(dispatcher: Any, kinds: tuple[types.Type, ...]) -> Compiled
 def compile_plumbing(function: Callable[..., Value | None], machine: llvm.TargetMachine) -> Compiled:
     module = llvm.parse_assembly(c_function("entry", function.__code__.co_argcount, function))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    _flatten(module, machine)
     return Compiled("entry", module, machine)

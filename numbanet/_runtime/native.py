@@ -6,10 +6,13 @@ The cache holds object files, which load without waking Numba's compiler: that i
 import contextlib
 import ctypes
 import functools
+import gc
 import hashlib
 import itertools
+import logging
 import os
 import platform
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -26,6 +29,8 @@ from .cache import ObjectCode
 from .compiler import compile_function, compile_plumbing
 
 _PREFIX = "numbanet_"
+
+_log = logging.getLogger("numbanet")
 
 _Entry = Callable[[str, tuple[types.Type, ...]], str]  # writes the C function through which a symbol is called
 
@@ -53,6 +58,18 @@ def jit_enabled() -> Iterator[None]:
         yield
     finally:
         config.DISABLE_JIT = disabled
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A compilation makes many objects that live until it ends. Searching them would take a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def c_address(function: Any) -> int:
@@ -101,7 +118,11 @@ def _obtain(dispatcher: Any, kinds: tuple[types.Type, ...], entry: _Entry | None
     with global_compiler_lock:
         code = _find(name)
         if code is None:
-            compiled = _compile(dispatcher, kinds, entry)
+            start = time.perf_counter()
+            with _collector_paused():
+                compiled = _compile(dispatcher, kinds, entry)
+            _log.info("compiled %s in %.2f s", dispatcher.__name__, time.perf_counter() - start)
+            _log.debug("%s is %s", name, signature)
             cache.write(name, compiled)
             code = _link(name, compiled)
         return code

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from .emitter import Emitter
 from .memory import local_array
 from .numba_types import traced
 from .values import BOOL, INT64, Pointer, Value, as_value, builder, call_intrinsic, emitting_into, llvm_type
@@ -63,7 +64,7 @@ def c_function(name: str, words: int, body: Callable[..., Value | None]) -> str:
     """The LLVM source of a C function of machine words, made by tracing `body`."""
     module = ir.Module(name)
     function = ir.Function(module, ir.FunctionType(_WORD, [_WORD] * words), name)
-    with emitting_into(ir.IRBuilder(function.append_basic_block())):
+    with emitting_into(Emitter(function.append_basic_block())):
         result = body(*[Value(argument, INT64) for argument in function.args])
         builder().ret(as_value(0 if result is None else result, INT64).llvm)
     return str(module)

@@ -14,6 +14,7 @@ from numba.core.errors import TypingError
 from numba.core.typing.templates import AttributeTemplate, Signature, infer_getattr, signature
 from numba.extending import lower_builtin, lower_getattr_generic, models, register_model
 
+from .emitter import Emitter
 from .values import Pointer, Value, as_value, builder, emitting_into, llvm_type
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -132,7 +133,7 @@ def result_type(function: Callable[..., Any], kinds: tuple[types.Type, ...]) -> 
     if getattr(function, "__annotations__", {}).get("return", "") in (None, "None"):
         return types.none
     rehearsal = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "rehearsal")
-    with emitting_into(ir.IRBuilder(rehearsal.append_basic_block())):
+    with emitting_into(Emitter(rehearsal.append_basic_block())):
         return type_of(function(*[assemble(kind, _placeholder) for kind in kinds]))
 
 
@@ -148,8 +149,12 @@ def lower_traced(function: Callable[..., Any], context: Any, emit: Any, kinds: A
     def leaf(kind: types.Type, path: tuple[int, ...]) -> ir.Value:
         return emit.extract_value(values[path[0]], list(path[1:])) if path[1:] else values[path[0]]
 
-    with emitting_into(emit):
-        return _to_numba(context, function(*[assemble(kind, leaf, (index,)) for index, kind in enumerate(kinds)]))
+    arguments = [assemble(kind, leaf, (index,)) for index, kind in enumerate(kinds)]
+    emitter = Emitter(emit.block)
+    with emitting_into(emitter):
+        result = _to_numba(context, function(*arguments))
+    emit.position_at_end(emitter.block)
+    return result
 
 
 @lower_builtin(StaticType, StaticType, types.VarArg(types.Any))
