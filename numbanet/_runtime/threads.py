@@ -43,7 +43,7 @@ UNFINISHED, RAISED, ENTRY, WORDS, BASES, BASES_STEP = range(3 * _APART, 3 * _APA
 _SEAT_WORDS = 4 * _APART
 
 _POOL_WORDS = _FIRST_SEAT + CORES * _SEAT_WORDS
-_words = np.frombuffer((ctypes.c_int64 * _POOL_WORDS).from_address(permanent_memory(8 * _POOL_WORDS)), np.int64)
+_words = np.ctypeslib.as_array((ctypes.c_int64 * _POOL_WORDS).from_address(permanent_memory(8 * _POOL_WORDS)))
 _seats = _words[_FIRST_SEAT:].reshape(CORES, _SEAT_WORDS)
 llvm.add_symbol(_SYMBOL, _words.ctypes.data)
 
