@@ -134,6 +134,6 @@ def emit_rating(problem: Correlation, basis: Basis, tallies: Tallies) -> tuple[T
     program, dtype = problem.program, problem.dtype
     limits, floors = (program.tensor((problem.groups, count), dtype) for count in (LIMITS, problem.filters))
     sizes = basis.parts * problem.channels, problem.filters, tallies.data.shape[1], tallies.chunk
-    rating = Rating(promise(dtype), basis.gain, abs(float(problem.sink.scale)), *sizes)
+    rating = Rating(promise(dtype), basis.gain, abs(problem.sink.scale), *sizes)
     program.step(rate_filters, problem.groups, tallies.data, rating, limits, floors, cycles=tallies.data.size)
     return limits, floors
