@@ -1,5 +1,6 @@
 import functools
 import math
+import tracemalloc
 from fractions import Fraction
 
 import numpy as np
@@ -110,6 +111,22 @@ def test_tiles_meet_without_seams(shape, data_format):
     assert_close(y, expected, x.dtype)
     halved = in_format(data_format, nn.resize, y, scale=0.5)
     assert_close(halved, y.reshape(*shape[:3], 2, -1, 2).mean((3, 5), float), x.dtype)
+
+
+def test_a_long_signal_is_resized_in_little_more_memory_than_its_result():
+    cells, outputs = 1_102_501, 1_200_000
+    x = normal((1, 1, cells))
+    nn.resize(x[..., 1:], outputs - 1, data_format="NCW")  # compiles
+    tracemalloc.start()
+    try:
+        y = nn.resize(x, outputs, data_format="NCW")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.5 * y.nbytes
+    assert_close(y[0, 0], np.interp((np.arange(outputs) + 0.5) * cells / outputs - 0.5, range(cells), x[0, 0]), x.dtype)
+    dx = nn.resize_backward(y, x.shape, data_format="NCW")
+    assert np.sum(dx * x, dtype=float) == pytest.approx(np.sum(y * y, dtype=float), 1e-6)
 
 
 FILTERS = [

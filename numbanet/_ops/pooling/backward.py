@@ -7,21 +7,21 @@ import numpy as np
 
 from ..._core.casts import cast, float_dtypes
 from ..._core.dispatch import Candidate, Key, offer, perform, unrivalled
-from ..._core.enums import DataFormat
+from ..._core.enums import DataFormat, PoolingMode
 from ..._core.operation import Reading
 from ..._core.sizes import differ
 from ..._core.tensors import Form, Tensor
-from ..._core.windows import Axis, ceil_div
+from ..._core.windows import ceil_div
 from ..._primitives.map.cells import MAP, map_broadcast
 from ..._primitives.map.operators import product
 from ..._primitives.map.promotion import summable
-from ..._primitives.taps import MIXERS, Taps, apply_taps
+from ..._primitives.taps import MIXERS, apply_taps
 from ..._runtime.jit import Kernel
-from ..._runtime.memory import require_memory
 from .folds import Fold
 from .forward import fold_windows
-from .geometry import MAX_MODES, MODES, TABLE_BYTES, Pooling, Windows, read_pooling
+from .geometry import MAX_MODES, MODES, Pooling, read_pooling
 from .routing import plan_routes, route_to_maxima
+from .shares import windows_over_cells
 
 
 class _Gradient(NamedTuple):
@@ -52,23 +52,10 @@ def _unless_global(gradient: _Gradient) -> str | None:
     return None if gradient.pooling.is_global else "it takes one window that is exactly the data"
 
 
-def _windows_over_each_cell(axis: Axis, windows: Windows) -> Taps:
-    """The outputs o with o·stride + t·dilation = cell + before for some tap t. They are evenly spaced."""
-    require_memory(TABLE_BYTES * axis.size, f"a table of {axis.size:,} cells")
-    padded, common = np.arange(axis.size) + axis.before, math.gcd(axis.stride, axis.dilation)
-    low, high = np.maximum(-((axis.span - 1 - padded) // axis.stride), 0), padded // axis.stride
-    step = axis.dilation // common
-    if step > 1:
-        residue = (padded // common).astype(object) * pow(axis.stride // common, -1, step) % step
-        low += (residue.astype(np.int64) - low) % step
-    count = np.maximum((np.minimum(high, axis.outputs - 1) - low) // step + 1, 0) * (padded % common == 0)
-    first = np.minimum(low, axis.outputs - 1)
-    return Taps(axis.outputs, first, count, step, 1 / windows.divisor, first)
-
-
 def _mix(gradient: _Gradient, kernel: Kernel) -> Tensor:
     pooling = gradient.pooling
-    return apply_taps(gradient.dy, pooling.layout, list(map(_windows_over_each_cell, pooling.axes, pooling.windows)))
+    counts_padding = pooling.mode is PoolingMode.AVERAGE_COUNT_INCLUDE_PADDING
+    return apply_taps(gradient.dy, pooling.layout, [windows_over_cells(axis, counts_padding) for axis in pooling.axes])
 
 
 offer("pool_backward", Candidate(route_to_maxima, unrivalled(_route)), modes=MAX_MODES, data_formats=DataFormat)

@@ -13,11 +13,11 @@ from ..._core.operation import Reading
 from ..._core.options import read_shape
 from ..._core.sizes import Shape, differ, is_empty
 from ..._core.tensors import Form, Tensor
-from ..._primitives.taps import MIXERS, apply_taps, taps_from_entries
+from ..._primitives.taps import MIXERS, apply_taps
 from ..._runtime.memory import require_memory
 from .extrapolation import extrapolate
-from .sampling import TABLE_BYTES, Sampling, Scaling, read_sampling, read_scalings
-from .weights import METHODS, entries, inside
+from .sampling import Sampling, Scaling, read_sampling, read_scalings
+from .weights import METHODS, taps_of
 
 for _name in ("resize", "resize_backward", "resample", "resample_backward"):
     offer(_name, *MIXERS, modes=METHODS, data_formats=DataFormat)
@@ -32,7 +32,7 @@ def _copies(sampling: Sampling, dtype: np.dtype) -> bool:
 
 
 def _require_result(shape: Shape, like: Tensor) -> None:
-    """Refuse a result that cannot exist before its tables are worked out, which can take seconds."""
+    """Refuse a result that cannot exist by its own shape, before a pass has to refuse a flat one."""
     require_memory(math.prod(shape) * like.dtype.itemsize, f"an array of shape {shape}")
 
 
@@ -55,12 +55,9 @@ def plan_resize(key: Key, x: Tensor, *, layout: Layout, sampling: Sampling, scal
     copies, shape = _copies(sampling, x.dtype), _resized_shape(layout, scalings)
     x, dtype = (x, x.dtype) if copies else as_float("x", x)
     _require_result(shape, x)
-    axes = []
-    for axis in scalings:
-        outputs, cells, weights = entries(axis, sampling)
-        axes.append(taps_from_entries((axis.outputs, axis.size), outputs, cells, None if copies else weights))
+    axes = [taps_of(axis, sampling, copies=copies) for axis in scalings]
     y = apply_taps(x.view(f"u{dtype.itemsize}") if copies else x, layout, axes).at(0, shape).view(x.dtype)
-    extrapolate(y, [inside(axis, sampling) for axis in scalings], layout.run, sampling.extrapolation_value)
+    extrapolate(y, [taps.band for taps in axes], layout.run, sampling.extrapolation_value)
     return cast(y, dtype)
 
 
@@ -87,9 +84,5 @@ def plan_resize_backward(
 ) -> Tensor:
     dy, dtype = as_float("dy", dy)
     _require_result(layout.shape, dy)
-    axes = []
-    for axis in scalings:
-        require_memory(TABLE_BYTES * axis.size, f"a table of {axis.size:,} cells")
-        outputs, cells, weights = entries(axis, sampling)
-        axes.append(taps_from_entries((axis.size, axis.outputs), cells, outputs, weights))
+    axes = [taps_of(axis, sampling).transposed() for axis in scalings]
     return cast(apply_taps(dy, layout, axes).at(0, layout.shape), dtype)

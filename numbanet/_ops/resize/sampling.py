@@ -11,13 +11,13 @@ from ..._core.enums import CoordinateTransformMode as Coordinates
 from ..._core.enums import NearestMode, ResizeMethod
 from ..._core.options import LARGEST_SIZE, is_sequence, read_enum, read_flag, read_number, read_sizes
 from ..._core.sizes import Shape, is_below, is_empty, is_open
-from ..._runtime.memory import require_memory
+from ..._core.windows import ceil_div
+from ..._primitives.taps.ramps import LARGEST_DENOMINATOR
 
-_LARGEST_DENOMINATOR = 10**6
-# For each entry of a table, with NumPy's intermediates. Positions may be Python's integers.
-TABLE_BYTES, _POSITION_BYTES = 64, 256
-_HALF = Fraction(1, 2)
+_MOST_PARTS = 10**6  # the largest denominator of a `scale` or a `roi`
+_WHOLE_AXIS = Fraction(0), Fraction(1)
 _NAMED_MODES = {name: name for name in ("pytorch_half_pixel", "half_pixel_symmetric", "pytorch_antialias_corners")}
+_FURTHER_MODES = {**_NAMED_MODES, "tf_crop_and_resize": Coordinates.CROP_AND_RESIZE}
 
 
 class Sampling(NamedTuple):
@@ -38,35 +38,31 @@ class Scaling(NamedTuple):
     factor: Fraction | None  # None: that of the sizes
     region: tuple[Fraction, Fraction]
 
-    @property
-    def ratio(self) -> Fraction:
-        """Input cells per output cell."""
-        return Fraction(self.size, self.outputs) if self.factor is None else 1 / self.factor
-
 
 def _read_finite(name: str, value: Any) -> float:
-    if not math.isfinite(number := read_number(name, value)):
+    if not abs(number := read_number(name, value)) < math.inf:
         raise ValueError(f"{name} must be finite, not {value!r}")
     return number
 
 
 def read_fraction(name: str, value: Any) -> Fraction:
     """The fraction that `value` stands for."""
+    if type(value) is Fraction or (type(value) is int and abs(value) <= LARGEST_SIZE):
+        return value  # type: ignore[return-value]  # an integer has a numerator and a denominator too
     exact = Fraction(_read_finite(name, value))
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if isinstance(value, np.float32 | np.float16):  # so coarse that 100/3 would be taken for another fraction
         nearest = (exact.limit_denominator(1 << bits) for bits in itertools.count())
         return next(fraction for fraction in nearest if type(value)(float(fraction)) == value)
-    return value if isinstance(value, Fraction) else exact.limit_denominator(_LARGEST_DENOMINATOR)
+    return value if isinstance(value, Fraction) else exact.limit_denominator(_MOST_PARTS)
 
 
 def read_sampling(options: dict[str, Any]) -> Sampling:
     read_number("extrapolation_value", options["extrapolation_value"])
-    further_modes = {**_NAMED_MODES, "tf_crop_and_resize": Coordinates.CROP_AND_RESIZE}
     sampling = Sampling(
         read_enum("method", options["method"], ResizeMethod),
-        read_enum("coordinate_mode", options["coordinate_mode"], Coordinates, also=further_modes),
+        read_enum("coordinate_mode", options["coordinate_mode"], Coordinates, also=_FURTHER_MODES),
         read_enum("nearest_mode", options["nearest_mode"], NearestMode),
         _read_finite("cubic_coeff", options["cubic_coeff"]),
         read_flag("antialias", options["antialias"]),
@@ -82,7 +78,8 @@ def read_sampling(options: dict[str, Any]) -> Sampling:
 
 
 def _read_regions(roi: Any, rank: int) -> list[tuple[Fraction, Fraction]]:
-    roi = [(0, 1)] * rank if roi is None else roi
+    if roi is None:
+        return [_WHOLE_AXIS] * rank
     if not is_sequence(roi) or len(roi) != rank or any(not is_sequence(pair) or len(pair) != 2 for pair in roi):
         raise ValueError(f"roi must have a (start, end) pair for each of {rank} spatial axes, not {roi!r}")
     return [(read_fraction("roi", start), read_fraction("roi", end)) for start, end in roi]
@@ -113,48 +110,48 @@ def read_scalings(spatial: Shape, size: Any, scale: Any, roi: Any) -> list[Scali
 
 
 class Positions(NamedTuple):
-    """Position o is exactly numerators[o] / denominator."""
+    """Output o lies at exactly (start + o·step)/denominator, and `ratio`/denominator cells make one output."""
 
-    numerators: np.ndarray
-    denominator: int
+    start: int
+    step: int
+    ratio: int
+    denominator: int  # even, so that a half is exact too
 
-    @classmethod
-    def evenly(cls, start: Fraction, step: Fraction, count: int) -> "Positions":
-        require_memory(_POSITION_BYTES * count, f"a table of {count:,} positions")
-        denominator = 2 * math.lcm(start.denominator, step.denominator)  # even, so that a half is exact too
-        fits = (abs(start) + abs(step) * count + 1) * denominator < 1 << 62
-        numbers = np.arange(count).astype(np.int64 if fits else object)
-        return cls(numbers * int(step * denominator) + int(start * denominator), denominator)
+    def within(self, size: int, outputs: int) -> range:
+        """The outputs that lie between the first cell and the last."""
+        low, high = -self.start, (size - 1) * self.denominator - self.start
+        if self.step == 0:
+            return range(outputs if low <= 0 <= high else 0)
+        low, high = (low, high) if self.step > 0 else (high, low)
+        return range(outputs)[max(ceil_div(low, self.step), 0) : max(high // self.step + 1, 0)]
 
-    def within(self, size: int) -> np.ndarray:
-        return (self.numerators >= 0) & (self.rounded(NearestMode.CEIL) < size)
-
-    def rounded(self, mode: NearestMode) -> np.ndarray:
-        whole, half = self.denominator, self.denominator // 2
-        shift = {"FLOOR": 0, "CEIL": whole - 1, "ROUND_HALF_UP": half, "ROUND_HALF_DOWN": half - 1}[mode.name]
-        return np.clip((self.numerators + shift) // whole, -2 * LARGEST_SIZE, 2 * LARGEST_SIZE).astype(np.int64)
-
-    def split(self) -> tuple[np.ndarray, np.ndarray]:
-        """The cell that each position is in, and how far past its start."""
-        return self.rounded(NearestMode.FLOOR), (self.numerators % self.denominator / self.denominator).astype(float)
-
-
-def ratio_under(axis: Scaling, mode: Coordinates | str) -> Fraction:
-    """To antialias, PyTorch takes its step from the corners, but does not align them."""
-    if mode == "pytorch_antialias_corners":
-        return Fraction(axis.size - 1, axis.outputs - 1) if axis.outputs > 1 else Fraction(0)
-    return axis.ratio
+    def for_kernels(self, live: range) -> "Positions":
+        """The same for these outputs, in numbers that a `Ramp` takes: rounded up, if fractions need over 60 bits."""
+        start, step, ratio, denominator = self
+        if len(live) <= 1:
+            start, step = (start + live[0] * step - live[0] * denominator if live else 0), denominator
+        excess = 2 * max(abs(step), denominator) // LARGEST_DENOMINATOR
+        if not excess:
+            return Positions(start, step, ratio, denominator)
+        smaller = 2 * ceil_div(denominator, 4 * excess)
+        first, step, ratio = (ceil_div(x * smaller, denominator) for x in (start + live.start * step, step, ratio))
+        return Positions(first - live.start * step, step, ratio, smaller)
 
 
 def positions(axis: Scaling, mode: Coordinates | str) -> Positions:
-    (size, outputs, _, (low, high)), ratio = axis, ratio_under(axis, mode)
-    start, step = (ratio - 1) / 2, ratio
-    if mode is Coordinates.ASYMMETRIC or (mode == "pytorch_half_pixel" and outputs == 1):
-        start = Fraction(0)
-    elif mode == "half_pixel_symmetric":
-        start += (size - outputs * ratio) / 2
-    elif mode is Coordinates.CROP_AND_RESIZE and outputs == 1:
-        start = (low + high) * _HALF * (size - 1)
-    elif mode in (Coordinates.ALIGN_CORNERS, Coordinates.CROP_AND_RESIZE):
-        start, step = low * (size - 1), (high - low) * (size - 1) / max(outputs - 1, 1)
-    return Positions.evenly(start, step, outputs)
+    size, outputs, factor, (low, high) = axis
+    cells, per = (size, outputs) if factor is None else (factor.denominator, factor.numerator)
+    if mode == "pytorch_antialias_corners":  # PyTorch then takes its step from the corners, but does not align them
+        cells, per = (size - 1, outputs - 1) if outputs > 1 else (0, 1)
+    if mode is Coordinates.ALIGN_CORNERS or mode is Coordinates.CROP_AND_RESIZE:
+        unit, gaps = low.denominator * high.denominator, max(outputs - 1, 1)
+        first, last = (edge.numerator * (unit // edge.denominator) * (size - 1) * per for edge in (low, high))
+        start = first + last if outputs == 1 and mode is Coordinates.CROP_AND_RESIZE else 2 * first * gaps
+        whole = start, 2 * (last - first), 2 * cells * unit * gaps, 2 * per * unit * gaps
+    elif mode is Coordinates.ASYMMETRIC or (mode == "pytorch_half_pixel" and outputs == 1):
+        whole = 0, 2 * cells, 2 * cells, 2 * per
+    else:
+        centring = size * per - outputs * cells if mode == "half_pixel_symmetric" else 0
+        whole = cells - per + centring, 2 * cells, 2 * cells, 2 * per
+    common = math.gcd(*whole[:3], whole[3] // 2)
+    return Positions(*[number // common for number in whole])

@@ -33,7 +33,8 @@ from ..._simd import (
     where,
 )
 from ..._simd.runs import cover, fetch_ahead, filled, specialised, times
-from .taps import Taps
+from ..product.tasks import split_task
+from .tables import HEADER, Pieces, Table, table_for
 
 FEW_TAPS = 2  # along each axis, as linear interpolation has
 
@@ -53,25 +54,31 @@ class Variant:
     at_once: bool = False  # both axes have few taps and the run is long, so there is no half-way result
 
 
-class LaneTaps(NamedTuple):
-    """Tables by tile, vector of outputs and tap: where to load, then for each lane what to pick and its weight."""
+class Taps(NamedTuple):
+    """A table without lanes, by output."""
 
-    vectors: Any
-    taps: Any
-    bases: Any
-    picks: Any
-    weights: Any
+    starts: Pointer
+    counts: Pointer
+    cells: Pointer
+    weights: Pointer | None
+
+    @classmethod
+    def of(cls, table: Table, top: Any) -> "Taps":
+        starts, counts, cells = table.columns
+        return cls(starts - top, counts - top, cells, table.weights)
+
+    def first(self, output: Any) -> Any:
+        return self.cells[self.starts[output]]
+
+    def last(self, output: Any) -> Any:
+        return self.cells[self.starts[output] + maximum(self.counts[output] - 1, 0)]
 
 
 class Tiling(NamedTuple):
-    """`bands` and `tiles` give four numbers for each: its first output and the end, then its first cell and the end."""
-
     planes: Any
     planes_per_task: Any
-    bands: Any
-    band_count: Any
-    tiles: Any
-    tile_count: Any
+    bands: Pieces
+    tiles: Pieces
     run: Any
     x_pitch: Any
     x_plane: Any
@@ -106,9 +113,8 @@ class _Lines(NamedTuple):
 Term = tuple[Any, Any]  # a position or a pointer, and its weight
 
 
-def _term(taps: Taps, output: Any, first: Any, tap: Any) -> Term:
-    weight = None if taps.weights is None else taps.weights[taps.weight_first[output] + tap * taps.step]
-    return first + tap * taps.step, weight
+def _term(taps: Taps, entry: Any) -> Term:
+    return taps.cells[entry], None if taps.weights is None else taps.weights[entry]
 
 
 def _weighted_sum(terms: Iterable[Term], i: Any, like: Pointer, width: int) -> Vector:
@@ -121,13 +127,13 @@ def _weighted_sum(terms: Iterable[Term], i: Any, like: Pointer, width: int) -> V
 
 def _mix(taps: Taps, output: Any, source: _Lines, target: _Lines, length: Any, width: int, likely: Any) -> None:
     """One output's weighted sum of lines."""
-    first, results = taps.first[output], target.at(output)
+    start, results = taps.starts[output], target.at(output)
 
     def term(tap: Any) -> Term:
-        line, weight = _term(taps, output, first, tap)
+        line, weight = _term(taps, start + tap)
         return source.at(line), weight
 
-    for count in [1] if taps.weights is None else specialised(taps.count[output], likely):
+    for count in [1] if taps.weights is None else specialised(taps.counts[output], likely):
         terms = list(map(term, range(count))) if isinstance(count, int) else None  # read once for the whole line
         for i in cover(length, width):
             store(results + i, _weighted_sum(map(term, loop(count)) if terms is None else terms, i, results, width))
@@ -137,9 +143,9 @@ def _mix(taps: Taps, output: Any, source: _Lines, target: _Lines, length: Any, w
 
 def _few_terms(taps: Taps, *outputs: Any) -> Iterator[list[list[Term]]]:
     """The terms of each output. They all have the same cells."""
-    first = taps.first[outputs[0]]
-    for count in [1] if taps.weights is None else cases(taps.count[outputs[0]], range(FEW_TAPS + 1)):
-        yield [[_term(taps, output, first, tap) for tap in range(count)] for output in outputs]
+    starts = [taps.starts[output] for output in outputs]
+    for count in [1] if taps.weights is None else cases(taps.counts[outputs[0]], range(FEW_TAPS + 1)):
+        yield [[_term(taps, start + tap) for tap in range(count)] for start in starts]
 
 
 def _lines_over_the_same_cells(rows: Taps, top: Any, bottom: Any, may_pair: Any) -> Iterator[list[Any]]:
@@ -148,7 +154,8 @@ def _lines_over_the_same_cells(rows: Taps, top: Any, bottom: Any, may_pair: Any)
     for line in loop(top, bottom):
         with when(line == done.value):
             below = minimum(line + 1, bottom - 1)
-            is_alike = (rows.first[below] == rows.first[line]) & (rows.count[below] == rows.count[line])
+            is_alike = (rows.first(below) == rows.first(line)) & (rows.last(below) == rows.last(line))
+            is_alike &= rows.counts[below] == rows.counts[line]
             for is_pair in either(is_alike & (below > line) & may_pair):
                 yield [line, below] if is_pair else [line]
                 done.value += 1 + is_pair
@@ -195,25 +202,26 @@ def _pick(cells: Pointer, picks: Vector, row_length: Any, v: Variant) -> Vector:
 
 
 def _mix_lanes(
-    table: LaneTaps, tile: Any, sources: list[Pointer], targets: list[Pointer], upcoming: Any, t: Tiling, v: Variant
+    table: Table, span: Any, sources: list[Pointer], targets: list[Pointer], upcoming: Any, t: Tiling, v: Variant
 ) -> None:
     """It prefetches the `upcoming` lines of x as it goes, so that the memory does not idle during this stage."""
-    width, entry = v.column_width, Variable(tile * table.vectors * table.taps)
-    left, right = t.tiles[4 * tile] * t.run, t.tiles[4 * tile + 1] * t.run
+    assert table.lanes
+    width, entry, bases, lanes = v.column_width, Variable(0), table.numbers + HEADER, table.lanes
+    left, right = span[0] * t.run, span[1] * t.run
 
     def next_cells() -> list[Vector]:
-        base, picks = table.bases[entry.value], load(table.picks + entry.value * width, width=width)
+        base, picks = bases[entry.value], load(lanes.picks + entry.value * width, width=width)
         entry.value += 1
         return [_pick(cells + base, picks, t.x_pitch, v) for cells in sources]
 
     for i in cover(right - left, width):
         for cells in upcoming:
-            fetch(cells + table.bases[entry.value], v.reach * width, 1)
+            fetch(cells + bases[entry.value], v.reach * width, 1)
         if table.weights is None:
             results = next_cells()
         else:
             totals = [Variable(filled(0, targets[0], width)) for _ in targets]
-            for _ in times(v.column_taps[0] if v.column_taps else table.taps):
+            for _ in times(v.column_taps[0] if v.column_taps else lanes.taps):
                 weights = load(table.weights + entry.value * width, width=width)
                 for total, cells in zip(totals, next_cells()):
                     # A lane with fewer taps must not turn 0·inf into NaN.
@@ -231,19 +239,19 @@ def _upcoming_lines(rows: Taps | None, first: Any, end: Any, x: _Lines, v: Varia
     """The last two lines of x for each line of a group. Earlier lines have mostly read the others."""
     if rows is None:
         return [x.at(first + number) for number in range(v.group)]
-    lasts = [rows.first[line] + (rows.count[line] - 1) * rows.step for line in _group(first, end, v)]
-    return [x.at(last - back * rows.step) for last in lasts for back in range(1 if rows.weights is None else 2)]
+    lasts = map(rows.last, _group(first, end, v))
+    return [x.at(last - back) for last in lasts for back in range(1 if rows.weights is None else 2)]
 
 
 def _mix_columns(
-    columns: Any, tile: Any, lines: list[Any], source: _Lines, target: _Lines, upcoming: Any, t: Tiling, v: Variant
+    columns: Table, span: Any, lines: list[Any], source: _Lines, target: _Lines, upcoming: Any, t: Tiling, v: Variant
 ) -> None:
-    if isinstance(columns, LaneTaps):
-        _mix_lanes(columns, tile, list(map(source.at, lines)), list(map(target.at, lines)), upcoming, t, v)
+    if columns.lanes:
+        _mix_lanes(columns, span, list(map(source.at, lines)), list(map(target.at, lines)), upcoming, t, v)
         return
-    cells, results = source.pixels(lines[0], t.run), target.pixels(lines[0], t.run)
-    for column in loop(t.tiles[4 * tile], t.tiles[4 * tile + 1]):
-        _mix(columns, column, cells, results, t.run, v.column_width, v.column_taps)
+    cells, results, taps = source.pixels(lines[0], t.run), target.pixels(lines[0], t.run), Taps.of(columns, span[0])
+    for column in loop(*span):
+        _mix(taps, column, cells, results, t.run, v.column_width, v.column_taps)
 
 
 def _mix_rows(rows: Taps, line: Any, span: Any, source: _Lines, target: _Lines, v: Variant) -> None:
@@ -254,25 +262,24 @@ def _mix_rows(rows: Taps, line: Any, span: Any, source: _Lines, target: _Lines, 
 @traced
 def _mix_tile(task: Any, x: Pointer, y: Pointer, scratch: Any, rows: Any, columns: Any, t: Tiling, v: Variant) -> None:
     """The two stages take turns, so that the memory traffic of one hides behind the arithmetic of the other."""
-    tile, band = task % t.tile_count, task // t.tile_count % t.band_count
-    first_plane = task // (t.tile_count * t.band_count) * t.planes_per_task
-    top, bottom, x_top, x_bottom = (t.bands[4 * band + i] for i in range(4))
-    y_span, x_span = ((t.tiles[4 * tile + i] * t.run, t.tiles[4 * tile + i + 1] * t.run) for i in (0, 2))
+    first_planes, band, tile = split_task(task, t.bands.number, t.tiles.number)
+    first_plane, (top, bottom), span = first_planes * t.planes_per_task, t.bands.span(band), t.tiles.span(tile)
+    columns, row_table = table_for(columns, t.tiles, tile), rows and table_for(rows, t.bands, band)
+    rows, (x_top, x_bottom) = (Taps.of(row_table, top), row_table.cell_span) if rows else (None, (top, bottom))
+    y_span, x_span = ((first * t.run, end * t.run) for first, end in (span, columns.cell_span))
     y = result_of(y, t.skips_cache, in_registers=True)
     for plane in loop(first_plane, minimum(first_plane + t.planes_per_task, t.planes)):
         source, target = _Lines(x + plane * t.x_plane, t.x_pitch), _Lines(y + plane * t.y_plane, t.y_pitch)
         if v.at_once:
-            span = t.tiles[4 * tile], t.tiles[4 * tile + 1]
             for lines in _lines_over_the_same_cells(rows, top, bottom, t.pairs_lines):
-                _mix_at_once(rows, lines, columns, span, source, target, t.run, v.column_width)
+                _mix_at_once(rows, lines, Taps.of(columns, span[0]), span, source, target, t.run, v.column_width)
             continue
         if v.columns_first:
             half_way, done = _Lines(scratch - y_span[0], t.scratch_pitch, t.ring), Variable(x_top)
             for line in loop(top, bottom):
-                needed = rows.first[line] + maximum(rows.count[line] - 1, 0) * rows.step + 1
-                for x_line in loop(done.value, needed, v.group):
+                for x_line in loop(done.value, rows.last(line) + 1, v.group):
                     upcoming = _upcoming_lines(None, x_line + v.group, x_bottom, source, v)
-                    _mix_columns(columns, tile, _group(x_line, x_bottom, v), source, half_way, upcoming, t, v)
+                    _mix_columns(columns, span, _group(x_line, x_bottom, v), source, half_way, upcoming, t, v)
                     done.value = x_line + v.group
                 _mix_rows(rows, line, y_span, half_way, target, v)
             continue
@@ -283,7 +290,7 @@ def _mix_tile(task: Any, x: Pointer, y: Pointer, scratch: Any, rows: Any, column
                 _mix_rows(rows, line, x_span, source, half_way, v)
             with when(group >= top + lag):
                 upcoming = _upcoming_lines(rows, group + v.group, bottom, source, v)
-                _mix_columns(columns, tile, _group(group - lag, bottom, v), half_way, target, upcoming, t, v)
+                _mix_columns(columns, span, _group(group - lag, bottom, v), half_way, target, upcoming, t, v)
 
 
 @kernel

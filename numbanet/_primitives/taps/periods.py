@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from ..._core.windows import ceil_div
 from .taps import Taps
 
 _LONGEST_PERIOD, _MOST_SHIFTS = 4, 5  # enough for a cubic upsampling by 4
@@ -21,33 +18,20 @@ class Pattern:
         return range(min(every), max(every) + 1)
 
 
-def _pattern_with(taps: Taps, period: int) -> Pattern | None:
-    i, phase = np.divmod(np.arange(taps.outputs), period)
-    is_live, bounds = taps.count > 0, np.zeros((period, 2), np.int64)
-    for number in np.unique(phase[is_live]):
-        members = is_live & (phase == number)
-        bounds[number] = (taps.first - i)[members].min(), (taps.ends - i)[members].max()
-    low, high = np.clip(i + bounds[phase].T, 0, taps.size)
-    if not np.array_equal(high - low, taps.count) or (low != taps.first)[is_live].any():
-        return None
-    entries = tuple((number, shift) for number, each in enumerate(bounds.tolist()) for shift in range(*each))
-    pattern = Pattern(period, entries)
-    # On a very short axis, an output may seem to have taps beyond the ends.
-    has_spare_taps = np.diff(bounds).max() > taps.count.max()
-    return pattern if entries and len(pattern.shifts) <= _MOST_SHIFTS and not has_spare_taps else None
-
-
 def find_pattern(taps: Taps) -> Pattern | None:
     """A short pattern of which each output reads exactly the cells that lie inside the axis, if there is one."""
-    periods = range(1, _LONGEST_PERIOD + 1) if taps.step == 1 and taps.count.max() <= _MOST_SHIFTS else ()
-    return next(filter(None, (_pattern_with(taps, period) for period in periods)), None)
-
-
-def pattern_weights(taps: Taps, pattern: Pattern, width: int) -> np.ndarray:
-    """The weights by vector of `width` values of i, then by entry and lane. A cell outside the axis has weight 0."""
-    phase, shift = np.array(pattern.entries).T[:, :, None]
-    i = np.arange(ceil_div(taps.outputs, pattern.period * width) * width).reshape(-1, 1, width)
-    outputs = np.minimum(pattern.period * i + phase, taps.outputs - 1)
-    tap = i + shift - taps.first[outputs]
-    exists = (tap >= 0) & (tap < taps.count[outputs])
-    return np.where(exists, taps.weights[np.where(exists, taps.weight_first[outputs] + tap, 0)], 0)
+    band = taps.band
+    period, rest = divmod(band.denominator, band.step) if band.step > 0 else (0, 0)
+    if rest or not 1 <= period <= _LONGEST_PERIOD or band.high(period - 1) - band.low(0) >= _MOST_SHIFTS:
+        return None
+    if not taps.is_weighted or taps.spacing > 1 or any(band.margins) or len(band.cells) < band.size:
+        return None
+    phases = [
+        [shift for shift in range(band.low(phase), band.high(phase) + 1) if taps.is_weighted(phase, shift)]
+        for phase in range(period)
+    ]
+    i, last_phase = divmod(band.outputs - 1, period)
+    if band.repeats_edges and not (band.is_whole and phases[0][-1] >= 0 and i + phases[last_phase][0] < band.size):
+        return None  # some output reads nothing, or only what lies beyond an edge
+    entries = tuple((phase, shift) for phase, shifts in enumerate(phases) for shift in shifts)
+    return Pattern(period, entries) if entries else None

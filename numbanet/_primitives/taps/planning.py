@@ -25,10 +25,13 @@ def _mixed(x: Tensor, planes: int, rows: Taps | None, columns: Taps, run: int) -
 
 
 def apply_taps(x: Tensor, layout: Layout, axes: Sequence[Taps]) -> Tensor:
-    """Map `x`, which has the batch and channels of `layout`, along each spatial axis. The result is flat."""
+    """Map `x`, which has the batch and channels of `layout`, along each spatial axis. The result is flat.
+
+    A diagonal band is taken for the identity.
+    """
     planes, run, dtype = layout.planes, layout.run, x.dtype
-    x = summable(x, sum(int(taps.count.max(initial=0)) for taps in axes))
-    passes = [[number] for number, taps in enumerate(axes) if not taps.is_identity]
+    x = summable(x, sum(taps.most for taps in axes))
+    passes = [[number] for number, taps in enumerate(axes) if not taps.band.is_diagonal]
     if len(passes) > 1 and passes[-2][0] + 1 == passes[-1][0]:
         passes[-2:] = [passes[-2] + passes[-1]]
     sizes = [taps.size for taps in axes]
