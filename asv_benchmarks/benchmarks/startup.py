@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from time import perf_counter
 
-from .workloads import full_profile
+from .profiles import PROFILE
 
 UNIT = "import numba; numba.njit(lambda x: x + 1)(1)"
 SCRIPTS = {
@@ -53,10 +53,10 @@ class StartUp:
     """In units of a process that imports Numba and runs one trivial njit function."""
 
     param_names = ("script", "cache")
-    params = (list(SCRIPTS), ["empty", "full"])
+    params = (["import"] if PROFILE == "tiny" else list(SCRIPTS), ["empty", "full"])
 
     def setup_cache(self) -> dict[str, dict[str, tuple[float, float]]]:
-        return {name: start_up(name, repeats=3 if full_profile() else 1) for name in self.params[0]}
+        return {name: start_up(name, repeats=3 if PROFILE == "full" else 1) for name in self.params[0]}
 
     def track_first_result(self, times: dict, script: str, cache: str) -> float:
         seconds, unit = times[script][cache]

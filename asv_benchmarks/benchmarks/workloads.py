@@ -1,6 +1,5 @@
 """Every workload, in its group. Both asv and the side-by-side table read this list."""
 
-import os
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -317,10 +316,3 @@ def suited(operation: str, algorithm: str) -> Problem:
     line = LARGE_KERNELS[0] if algorithm.startswith("FFT") else _conv("1x128x28x28", 128, 3)
     for_few_channels = (operation, algorithm) in [("conv", "DIRECT"), ("conv_backward_filter", "CUDNN_ALGO_1")]
     return Problem(DEPTHWISE[0] if for_few_channels else line).under(operation).using(algorithm=algorithm)
-
-
-def full_profile() -> bool:
-    profile = os.environ.get("NUMBANET_PROFILE", "quick")
-    if profile not in ("quick", "full"):
-        raise ValueError(f"NUMBANET_PROFILE must be 'quick' or 'full', not {profile!r}")
-    return profile == "full"
