@@ -2,12 +2,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 WORKERS ?= 2
+COMMITS ?= HEAD^!
 
 RUN := $(VENV)/bin/python -m
 INSTALL := $(RUN) pip install --quiet --disable-pip-version-check
-PYTEST := $(RUN) pytest -n $(WORKERS) --dist loadfile
+PYTEST := $(RUN) pytest -n $(WORKERS) --dist worksteal
+ASV := cd asv_benchmarks && $(abspath $(VENV))/bin/python -m asv
 
-.PHONY: demo test test-torch test-network test-slow test-targets lint bench clean
+.PHONY: demo test test-torch test-network test-slow test-targets lint docs bench track track-report track-check clean
 
 demo: $(VENV)/has-examples
 	@$(VENV)/bin/python examples/classify.py $(IMAGES)
@@ -34,8 +36,24 @@ lint: $(VENV)/has-test
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 
+docs: $(VENV)/has-docs
+	$(RUN) sphinx --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
+	@echo "Open build/site/index.html"
+
 bench: $(VENV)/has-bench
 	$(RUN) asv_benchmarks.compare $(ARGS)
+
+# asv builds each commit in an environment of its own, under .asv.
+track: $(VENV)/has-track | $(HOME)/.asv-machine.json
+	$(ASV) run --show-stderr $(ARGS) '$(COMMITS)'
+
+track-report: $(VENV)/has-track
+	$(ASV) publish
+	@echo "To see the pages: $(RUN) http.server --bind 127.0.0.1 --directory .asv/html"
+
+track-check: $(VENV)/has-test | $(HOME)/.asv-machine.json
+	$(ASV) check --python=same
+	export NUMBANET_PROFILE=tiny && $(ASV) run --python=same --quick --dry-run --show-stderr
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info
@@ -52,6 +70,17 @@ $(VENV)/has-examples: setup.cfg | $(VENV)/pyvenv.cfg
 $(VENV)/has-test: setup.cfg | $(VENV)/pyvenv.cfg
 	$(INSTALL) -e ".[test]"
 	@touch $@
+
+$(VENV)/has-docs: setup.cfg | $(VENV)/pyvenv.cfg
+	$(INSTALL) -e ".[docs]"
+	@touch $@
+
+$(VENV)/has-track: | $(VENV)/pyvenv.cfg
+	$(INSTALL) asv
+	@touch $@
+
+$(HOME)/.asv-machine.json: | $(VENV)/has-track
+	$(ASV) machine --yes > /dev/null
 
 # OpenVINO comes without its dependencies, to leave out its telemetry.
 $(VENV)/has-bench: setup.cfg | $(VENV)/pyvenv.cfg
