@@ -135,7 +135,7 @@ def test_one_translation_serves_all_shapes_and_their_programs_share_weights():
     for batch in range(20, 60):
         x = make.normal(batch, 64)
         assert_close(model(x)[0], x @ w)
-        weights.append(max(latest_program(model).table.constants, key=np.size))
+        weights.append(max(latest_program(model).table.constants.values(), key=np.size))
     assert len(model._runner.start.stages) == 1
     assert len({array.ctypes.data for array in weights}) <= 2
 

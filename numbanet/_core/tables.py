@@ -24,6 +24,8 @@ _SMALL_WORKSPACE = 96 << 10
 _WORTH_RELEASING = 5_000
 # The speed of a core's L2 cache, which bounds the cheapest work however wide the vectors are.
 _BYTES_PER_CYCLE = 24
+# A smaller constant takes no more memory than the Python objects of its step, so it need not be counted.
+_LARGE_CONSTANT = 4096
 
 
 def _padded(size: int) -> int:
@@ -101,7 +103,7 @@ class Table:
         require_memory(size, "the workspace")
         self.words = np.frombuffer(words, np.int64)
         self.words[: runner.HEADER_WORDS] = len(words), len(inputs), len(arrays), flags, heap.end, thread_bytes, threads
-        self.constant_bytes = sum([constant.nbytes for constant in self.constants.values()])
+        self.large_constants = {key: x for key, x in self.constants.items() if x.nbytes >= _LARGE_CONSTANT}
         self.complete = functools.partial(_complete, self.words, uncompiled)
 
         is_lent, is_brief = size > _SMALL_WORKSPACE, sum(step.cycles for step in steps) < _WORTH_RELEASING
