@@ -33,6 +33,7 @@ from ._core.enums import (
 from ._core.errors import UnsupportedError
 from ._ops.attention import attention, attention_backward
 from ._ops.conv.functions import conv, conv_backward_bias, conv_backward_data, conv_backward_filter, conv_transpose
+from ._ops.conv.integers import conv_integer
 from ._ops.elementwise.activation import (
     activation,
     activation_backward,
@@ -68,6 +69,7 @@ from ._ops.normalization import (
     rms_norm_backward,
 )
 from ._ops.pooling import avg_pool, global_pool, max_pool, pool, pool_backward
+from ._ops.quantization import dequantize, matmul_integer, quantize
 from ._ops.reduction import reduce, reduce_backward
 from ._ops.resize import resize, resize_backward
 from ._ops.softmax.functions import log_softmax, softmax, softmax_backward

@@ -124,6 +124,7 @@ def check_gradient(operation, arguments):
 
 
 WITHOUT_GRADIENT = {"lsh_projection", "fft", "ifft", "rfft", "irfft"}  # hashes, and complex numbers
+WITHOUT_GRADIENT |= {"quantize", "dequantize", "matmul_integer", "conv_integer"}
 FORWARD = [s for s in SAMPLES if "backward" not in s.name and s.name not in WITHOUT_GRADIENT]
 
 

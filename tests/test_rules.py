@@ -27,6 +27,7 @@ from .operations import (
 SEVERAL_RESULTS = {"batch_norm_training", "attention_backward"}
 SEVERAL_RESULTS |= {f"{kind}_norm_backward" for kind in ("batch", "layer", "rms", "group")}
 FFTS = {"fft", "ifft", "rfft", "irfft"}
+TAKE_ONLY_BYTES = {"matmul_integer", "conv_integer"}
 PARAMETER_GRADIENTS = {"conv_backward_filter", "conv_backward_bias"}
 TAKE_COMPLEX = {"fft", "ifft", "irfft", "concat", "permute", "pad", "scatter", "take", "lsh_projection"}
 KEEP_INTEGERS = {
@@ -112,6 +113,8 @@ def clean_copy(value):
 def test_odd_inputs_give_the_result_of_a_clean_copy(sample):
     arguments = sample.arguments(SMALL)
     for kind, make_odd in ODD_INPUTS.items():
+        if kind == "list" and sample.name in TAKE_ONLY_BYTES:  # a list holds int64
+            continue
         expected = results(sample, map_arrays(lambda x, make_odd=make_odd: clean_copy(make_odd(x)), arguments))
         assert_same_bits(results(sample, map_arrays(make_odd, arguments)), expected, kind)
 
@@ -218,6 +221,8 @@ def test_a_dtype_that_only_resembles_a_supported_one_is_refused(dtype):
 
 def recast(arguments, dtype):
     """The arguments with their data in another dtype. A hash's inputs are bytes, and stay as they are."""
+    if "q" in arguments and "zero_point" in arguments and np.dtype(dtype).kind != "c":
+        arguments = arguments | {"dtype": dtype}  # integers cannot tell `dequantize` which floats to make
     return (
         arguments
         if "seeds" in arguments
@@ -252,7 +257,7 @@ def test_integers_stay_exact_or_become_floats(sample, dtype):
     actual = results(sample, arguments)
     if sample.name in KEEP_INTEGERS:
         assert actual[0].dtype == dtype
-    elif sample.name not in {"lsh_projection", *FFTS}:  # the FFTs give NumPy's dtypes
+    elif sample.name not in {"lsh_projection", *FFTS, *TAKE_ONLY_BYTES}:  # the FFTs give NumPy's dtypes
         floats = np.result_type(dtype, np.float32)
         if "algorithm" in inspect.signature(sample.function).parameters:
             arguments["algorithm"] = "accurate"  # which is what "auto" means for integers
@@ -264,6 +269,8 @@ def test_integers_stay_exact_or_become_floats(sample, dtype):
 @every_function
 def test_complex_is_for_the_ffts_and_data_movement(sample):
     arguments = recast(sample.arguments(SMALL), "complex64")
+    if sample.name in TAKE_ONLY_BYTES:
+        arguments = map_arrays(lambda x: x.astype("complex64"), arguments)
     if sample.name in TAKE_COMPLEX:
         assert_near(
             results(sample, arguments),

@@ -34,6 +34,10 @@ class Arrays:
         values = self.random.standard_normal(shape)
         return (values * 3 % 5 if self.dtype.kind in "biu" else values).astype(self.dtype)
 
+    def bytes(self, like: np.ndarray, dtype: str) -> np.ndarray:
+        """Over the whole range of int8 or uint8."""
+        return self.random.integers(0, 256, like.shape).astype(dtype)
+
     def shape(self, channels: int, *, strided: bool = False) -> tuple[int, ...]:
         batch, spatial = self.problem.batch, self.problem.spatial
         sizes = [math.ceil(size / self.problem.stride) for size in spatial] if strided else spatial

@@ -1,7 +1,8 @@
 """The operations, a family to a file or folder. No family imports another: what two share is a primitive."""
 
-from . import attention, filters, matmul, normalization, pooling, reduction, resize
+from . import attention, filters, matmul, normalization, pooling, quantization, reduction, resize
 from .conv import functions as _conv
+from .conv import integers
 from .elementwise import activation, arithmetic, universal
 from .fft import functions as _fft
 from .hashing import lsh

@@ -42,8 +42,11 @@ class Mapped(Deferred):
         inputs, formulas = self.parts()
         expression, cycles = _expression(inputs, formulas), sum(x.cycles for x in formulas)
         labels = tuple(dict.fromkeys(x.label for x in formulas))
-        waiting = (x for x in inputs if isinstance(x, Stored) and x.tensor is None)
-        sums = next((x for x in waiting if (x.shape, x.dtype) == (self.shape, self.dtype)), None)
+        waiting = [x for x in inputs if isinstance(x, Stored) and x.tensor is None and x.shape == self.shape]
+        if waiting and (stored := waiting[0].emit_as(expression, inputs, self.dtype)):
+            waiting[0].label.fused = labels
+            return stored
+        sums = next((x for x in waiting if x.dtype == self.dtype and x.tensor is None), None)
         views = [as_view(sums.y) if x is sums else _readable(x) for x in inputs]
         others = [view for x, view in zip(inputs, views) if x is not sums]
         if sums and all(view.is_contiguous for view in others) and sums.can_read([view.start for view in others]):

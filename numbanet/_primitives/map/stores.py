@@ -9,7 +9,7 @@ from ..._core.dispatch import offer_helpers
 from ..._core.expression import Formula
 from ..._core.late import Number
 from ..._core.steps import entry_for
-from ..._core.tensors import Array, Deferred, Tensor
+from ..._core.tensors import Array, Deferred, Operand, Tensor
 from ..._runtime.jit import kernel
 from ..._simd import Pointer, address_of, local_array, loop, pointer_at, traced, when, where
 from ..._simd.calls import call_address
@@ -94,6 +94,10 @@ class Stored(Deferred):
     def emit(self) -> Tensor:
         self._steps(lambda: no_finish(self.y))
         return self.y
+
+    def emit_as(self, formula: Formula, inputs: Sequence[Operand], dtype: np.dtype) -> Tensor | None:
+        """A formula of these sums and others, if the product can store that in place of the sums."""
+        return None
 
     def can_read(self, others: Sequence[Tensor]) -> bool:
         arrays = [x for x in others if not _is_number(x)]

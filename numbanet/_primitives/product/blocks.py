@@ -16,10 +16,10 @@ from ..map.stores import Finish, finish_rows, no_finish
 from .copies import Matrix, cache_lines, copy_matrix, corner, spread_out
 from .costs import NOMINAL_CORES
 from .problems import Multiplication, Product, offsets_of
-from .sinks import BIAS_SHARED, Sink, partial_sink, sink_at
+from .sinks import AnySink, partial_sink, sink_from
 from .splits import Work, split_of
 from .tasks import block_at, parts, split_task
-from .tile import Left, Lines, Right, multiply_panel, panel_width
+from .tile import Left, Lines, Right, longest_pass, multiply_panel, panel_width
 
 _PANEL_CHUNK = 256  # rows of a panel that one task packs in advance
 
@@ -31,6 +31,7 @@ class Blocks(NamedTuple):
     band: int
     copies_a: bool
     b_is_packed: bool
+    panel_step: int  # if it is
     # Where a band and a panel lie, from their corners.
     band_lines: Lines
     panel_lines: Lines
@@ -77,7 +78,7 @@ def _panel(b: Matrix, product: Product, blocks: Blocks, block: Block, start: int
     if blocks.b_is_packed:
         item = offset // (product.depth * product.columns)
         panel = item * parts(product.columns, width) + (block.column + column) // width
-        return Matrix(b.data + (panel * product.depth + start) * width, width, 1)
+        return Matrix(b.data + panel * blocks.panel_step + start * width, width, 1)
     return corner(b, offset, start, block.column + column)
 
 
@@ -86,7 +87,7 @@ def multiply_blocks(
     task: int,
     a: Matrix,
     b: Matrix,
-    sink: Written[Sink],
+    sink: Written[AnySink],
     product: Product,
     blocks: Blocks,
     a_copy: Written[Matrix],
@@ -120,7 +121,7 @@ def multiply_blocks(
                 share = Lines(next_band.data, blocks.band_lines.offsets + column // width * band_share, band_share)
                 top, left = block.row + row, block.column + column
                 place = (block.item * product.rows + top) * product.columns + left
-                target = sink_at(sink, place, top if sink.bias_kind == BIAS_SHARED else left)
+                target = sink_from(sink, place, top, left)
                 multiply_panel(
                     Left(band.data, band.row_step, count, 0, 1, depth, None),
                     Right(panel, columns, None, 0, (share, next_panel)),
@@ -147,18 +148,19 @@ def _packed(b: Matrix, product: Product) -> Matrix:
 
 
 def _work(problem: Multiplication) -> Work:
-    a, b, _, product, is_packed, _ = problem
+    a, b, sink, product, is_packed, *_ = problem
     sizes, copies_a = (product.batch, *product[-3:]), a.column_step != 1 and product.depth > 1
-    return Work(*sizes, a.data.dtype, a.data.nbytes, b.data.nbytes, copies_a, is_packed, b.column_step != 1)
+    layout = copies_a, is_packed, b.column_step != 1
+    return Work(*sizes, a.data.dtype, a.data.nbytes, b.data.nbytes, *layout, longest_pass(sink))
 
 
 def emit_blocks(problem: Multiplication, kernel: Kernel) -> None:
-    (a, b, sink, product, is_packed, take_finish), work = problem, _work(problem)
+    (a, b, sink, product, is_packed, take_finish, panel_step), work = problem, _work(problem)
     rows, depth, columns, band, tasks, cycles = split_of(work, CORES)
     program, width, pitch = a.data.program, panel_width(work.dtype), spread_out(depth, work.dtype)
-    right = _packed(b, product) if is_packed else b
+    right = _packed(b, product) if is_packed and not panel_step else b
     lines = cache_lines(a, min(band, product.rows), depth), cache_lines(right, depth, width)
-    blocks = Blocks(rows, depth, columns, band, work.copies_a, is_packed, *lines)
+    blocks = Blocks(rows, depth, columns, band, work.copies_a, is_packed, panel_step or product.depth * width, *lines)
     a_copy = panels = sink.data  # unless they are needed
     if work.copies_a:
         a_copy = program.scratch((band, pitch), work.dtype)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ..._simd import (
     Pointer,
@@ -37,6 +37,24 @@ class Sink(NamedTuple):
     high: float = math.inf
 
 
+class IntegerSink(NamedTuple):
+    """Takes exact int32 sums, and has a compiled formula of them stored: see `integers.stores`."""
+
+    micro_kernel: Callable[..., None]
+    zero_point: Any  # the left operand's: one byte, whose bits in `flip` are flipped as those of the operand were
+    flip: int
+    entry: int
+    data: Any  # the formula's result, and its other inputs; only their addresses count
+    inputs: tuple[Any, ...]
+    # Where the product's first cell lies in the result.
+    cell: int = 0
+    column: int = 0
+
+
+AnySink = Sink | IntegerSink
+SomeSink = TypeVar("SomeSink", Sink, IntegerSink)
+
+
 @traced
 def plain_sink(data: Any) -> Sink:
     return Sink(data, data, data)
@@ -49,8 +67,16 @@ def adding_sink(data: Pointer, adds: bool) -> Sink:
 
 
 @traced
-def sink_at(sink: Sink, offset: int, bias_offset: int) -> Sink:
+def sink_at(sink: SomeSink, offset: int, bias_offset: int) -> SomeSink:
+    if isinstance(sink, IntegerSink):
+        return sink._replace(cell=sink.cell + offset, column=sink.column + bias_offset)
     return sink._replace(data=sink.data + offset, addend=sink.addend + offset, bias=sink.bias + bias_offset)
+
+
+@traced
+def sink_from(sink: SomeSink, offset: int, row: int, column: int) -> SomeSink:
+    """`sink_at` for the cell in this row and column of a product."""
+    return sink_at(sink, offset, where(isinstance(sink, Sink) and sink.bias_kind == BIAS_SHARED, row, column))
 
 
 @traced
@@ -60,8 +86,10 @@ def with_shared_bias(sink: Sink) -> Sink:
 
 
 @traced
-def partial_sink(sink: Sink, is_first: bool, is_last: bool) -> Sink:
+def partial_sink(sink: SomeSink, is_first: bool, is_last: bool) -> SomeSink:
     """For one of several passes over a sum: the first adds the extras, the others accumulate, the last clamps."""
+    if isinstance(sink, IntegerSink):  # which has only one
+        return sink
     return sink._replace(
         addend=where(is_first, sink.addend, sink.data),
         addend_scale=where(is_first, sink.addend_scale, 1.0),

@@ -18,7 +18,7 @@ from .costs import (
     product_cycles,
     stream_cycles,
 )
-from .tile import TILE_DEPTH, TILE_ROWS, panel_width
+from .tile import TILE_ROWS, panel_width
 
 _PRODUCT_CYCLES = 120  # to start that of a band and a panel
 _BAND_BYTES = TARGET.cache_bytes // 3  # the next band, and the panels, need room too
@@ -37,6 +37,7 @@ class Work(NamedTuple):
     copies_a: bool
     b_is_packed: bool
     b_is_transposed: bool
+    longest_pass: int
 
 
 class Split(NamedTuple):
@@ -92,7 +93,7 @@ def _counts(work: Work, cores: int, least_across: int) -> list[tuple[int, int]]:
 
 @functools.lru_cache(256)  # a network's layers repeat their shapes
 def split_of(work: Work, cores: int) -> Split:
-    depth, width = balanced(work.depth, TILE_DEPTH, 4), panel_width(work.dtype)
+    depth, width = balanced(work.depth, work.longest_pass, 4), panel_width(work.dtype)
     longest_band = max(_BAND_BYTES // (depth * work.dtype.itemsize), TILE_ROWS)
     widest = max(_PANELS_BYTES // (depth * work.dtype.itemsize * width), 1) * width
 

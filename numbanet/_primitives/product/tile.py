@@ -4,9 +4,12 @@ Row r of the left matrix is `runs` runs of `depth` values; value k of run j is a
 `rows` and `runs` are each a stride or a table of offsets, so a convolution's stride, dilation and kernel shape never
 reach the inner loop. The right matrix is a panel: for each of those values, up to `panel_width` consecutive columns,
 readable to the end of their last vector.
+
+The sink says what the values are. A `Sink` takes sums of the values' own dtype. An `IntegerSink` brings a micro-kernel
+for which each value is a word of four bytes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..._runtime.jit import routine
@@ -34,7 +37,8 @@ from ..._simd import (
     traced,
     where,
 )
-from .sinks import BIAS_SHARED, Sink, bias_vector, is_plain, partial_sink, sink_at, writers
+from ..._simd.dots import MultiplyAdd
+from .sinks import BIAS_SHARED, AnySink, Sink, bias_vector, is_plain, partial_sink, sink_from, writers
 
 TILE_ROWS, TILE_VECTORS, TILE_DEPTH = TARGET.tile_rows, TARGET.tile_vectors, TARGET.tile_depth
 _UNROLL = 4
@@ -76,7 +80,7 @@ def panel_width(like: Any) -> int:
     return TILE_VECTORS * lanes(like)
 
 
-def _offset(offsets: Any, index: Any) -> Any:
+def offset_at(offsets: Any, index: Any) -> Any:
     return offsets[index] if isinstance(offsets, Pointer) else offsets * index
 
 
@@ -84,7 +88,7 @@ def _steps(left: Left, right: Right) -> tuple[Any, Any]:
     return 1 if left.step is None else left.step, panel_width(right.data) if right.step is None else right.step
 
 
-class _Prefetcher:
+class Prefetcher:
     """Fetches what the next product needs, a share in the first turns of each run of each tile.
 
     The other turns are left bare: a core whose second thread is busy has no instructions to spare.
@@ -125,7 +129,7 @@ class _Prefetcher:
 class _SinkPrefetcher:
     """Fetches the next tile's rows of a sink, one in a turn: all at once, they would hold up the panel's loads."""
 
-    def __init__(self, sink: Sink, sink_rows: Any, then: _Prefetcher) -> None:
+    def __init__(self, sink: Sink, sink_rows: Any, then: Prefetcher) -> None:
         self._sink, self._sink_rows, self._then, self._row = sink, sink_rows, then, Variable(0)
         self.end: Any = 0
 
@@ -134,7 +138,9 @@ class _SinkPrefetcher:
         for _ in loop(count):
             # By a row's last cell: an unaligned row shares its first line with the previous panel.
             offset = (
-                _offset(self._sink_rows, self._row.value) + min(width, CACHE_LINE // self._sink.data.dtype.itemsize) - 1
+                offset_at(self._sink_rows, self._row.value)
+                + min(width, CACHE_LINE // self._sink.data.dtype.itemsize)
+                - 1
             )
             for cells in self._sink.data, self._sink.addend:
                 fetch(cells + offset, width, 1)
@@ -151,28 +157,43 @@ class _SinkPrefetcher:
         yield from self._then.turns(count - own)
 
 
-def _sum_tile(
-    left: Left, first: Any, rows: int, right: Right, vectors: int, ahead: _Prefetcher | _SinkPrefetcher
+class Arithmetic(NamedTuple):
+    """What a tile's sums start from, vector by vector, and the multiply-adds that make one step of them."""
+
+    initial: Sequence[Vector]
+    parts: Sequence[MultiplyAdd]
+
+
+def sum_tile(
+    left: Left,
+    first: Any,
+    rows: int,
+    right: Right,
+    vectors: int,
+    ahead: Prefetcher | _SinkPrefetcher,
+    arithmetic: Arithmetic | None = None,
 ) -> list[list[Vector]]:
     step, panel_step = _steps(left, right)
-    sums = [[Variable(splat(0, left.data)) for _ in range(vectors)] for _ in range(rows)]
-    starts = [opaque(left.data + _offset(left.rows, first + row)) for row in range(rows)]
+    initial, parts = arithmetic or Arithmetic([splat(0, left.data)] * vectors, [fma])
+    sums = [[Variable(start) for start in initial[:vectors]] for _ in range(rows)]
+    starts = [opaque(left.data + offset_at(left.rows, first + row)) for row in range(rows)]
     panel, position, further = Variable(right.data), Variable(0), starts[-1] + _STEPS_AHEAD * step
 
     def add_products() -> None:
         weights = [load(panel.value + vector * lanes(left.data)) for vector in range(vectors)]
         if left.step is not None:  # each value is on another cache line, too far on for the CPU to guess
             prefetch(further + position.value, 1)
-        for start, row_sums in zip(starts, sums):
-            value = broadcast(start + position.value)
-            for weight, total in zip(weights, row_sums):
-                total.value = fma(value, weight, total.value)
+        for multiply_add in parts:
+            for start, row_sums in zip(starts, sums):
+                value = broadcast(start + position.value)
+                for weight, total in zip(weights, row_sums):
+                    total.value = multiply_add(value, weight, total.value)
         panel.value += panel_step
         position.value = position.value + step if left.step is None else opaque(position.value + step)
 
     is_unrolled = vectors == TILE_VECTORS and (rows >= _BUSY_ROWS or bool(right.upcoming))
     for run in loop(left.run_count):
-        position.value = opaque(_offset(left.runs, run))
+        position.value = opaque(offset_at(left.runs, run))
         for _ in ahead.turns(left.depth // _UNROLL) if is_unrolled else ():
             for _ in range(_UNROLL):
                 add_products()
@@ -182,7 +203,7 @@ def _sum_tile(
     return [[total.value for total in row_sums] for row_sums in sums]
 
 
-def _row_tiles(count: Any) -> Iterator[tuple[Any, Any]]:
+def row_tiles(count: Any) -> Iterator[tuple[Any, Any]]:
     """(first row, rows) of each tile. The last few share their rows out, so that none is left with too few."""
     first, tiles = Variable(0), (count + TILE_ROWS - 1) // TILE_ROWS
     for index in loop(tiles):
@@ -192,7 +213,7 @@ def _row_tiles(count: Any) -> Iterator[tuple[Any, Any]]:
         first.value += rows
 
 
-def _tile_shapes(rows: Any, right: Right) -> Iterator[tuple[int, int]]:
+def tile_shapes(rows: Any, right: Right) -> Iterator[tuple[int, int]]:
     vectors = (right.columns + lanes(right.data) - 1) // lanes(right.data)
     for shape in cases((rows - 1) * TILE_VECTORS + vectors - 1, range(TILE_ROWS * TILE_VECTORS)):
         yield shape // TILE_VECTORS + 1, shape % TILE_VECTORS + 1
@@ -201,10 +222,10 @@ def _tile_shapes(rows: Any, right: Right) -> Iterator[tuple[int, int]]:
 @traced
 def multiply_into(left: Left, right: Right, product: Pointer, row_step: int, kept: Pointer | None = None) -> None:
     """The product with one panel, stored in whole vectors. Each column's old cells are added, times its `kept`."""
-    ahead, size = _Prefetcher(left, right), lanes(product)
-    for first, count in _row_tiles(left.row_count):
-        for rows, vectors in _tile_shapes(count, right):
-            tile, columns = _sum_tile(left, first, rows, right, vectors, ahead), range(0, vectors * size, size)
+    ahead, size = Prefetcher(left, right), lanes(product)
+    for first, count in row_tiles(left.row_count):
+        for rows, vectors in tile_shapes(count, right):
+            tile, columns = sum_tile(left, first, rows, right, vectors, ahead), range(0, vectors * size, size)
             factors = {column: load(kept + column) for column in columns} if kept else {}
             for row, sums in enumerate(tile):
                 cells = product + (first + row) * row_step
@@ -213,20 +234,23 @@ def multiply_into(left: Left, right: Right, product: Pointer, row_step: int, kep
 
 
 @traced
-def _multiply_panel(left: Left, right: Right, sink: Sink, sink_rows: Any) -> None:
-    width, size, ahead = panel_width(sink.data), lanes(sink.data), _Prefetcher(left, right)
+def _multiply_panel(left: Left, right: Right, sink: AnySink, sink_rows: Any) -> None:
+    if not isinstance(sink, Sink):
+        sink.micro_kernel(left, right, sink, sink_rows)
+        return
+    width, size, ahead = panel_width(sink.data), lanes(sink.data), Prefetcher(left, right)
     spilled, plain = local_array(sink.data.dtype, TILE_ROWS * width), is_plain(sink)
     sink_ahead = _SinkPrefetcher(sink, sink_rows, ahead)
-    for first, count in _row_tiles(left.row_count):
+    for first, count in row_tiles(left.row_count):
         sink_ahead.end = minimum(first + count + TILE_ROWS, left.row_count)
         for is_whole in either((count == TILE_ROWS) & (right.columns == width)):
             sink_ahead.catch_up(first + count if is_whole else sink_ahead.end)
             if is_whole:
-                tile = _sum_tile(left, first, TILE_ROWS, right, TILE_VECTORS, sink_ahead)
-                _write_whole_tile(tile, sink, [_offset(sink_rows, first + r) for r in range(TILE_ROWS)], first, plain)
+                tile = sum_tile(left, first, TILE_ROWS, right, TILE_VECTORS, sink_ahead)
+                _write_whole_tile(tile, sink, [offset_at(sink_rows, first + r) for r in range(TILE_ROWS)], first, plain)
                 continue
-            for rows, vectors in _tile_shapes(count, right):
-                for row, sums in enumerate(_sum_tile(left, first, rows, right, vectors, ahead)):
+            for rows, vectors in tile_shapes(count, right):
+                for row, sums in enumerate(sum_tile(left, first, rows, right, vectors, ahead)):
                     for vector, total in enumerate(sums):
                         store(spilled + row * width + vector * size, total)
             for write in writers(sink):
@@ -236,7 +260,7 @@ def _multiply_panel(left: Left, right: Right, sink: Sink, sink_rows: Any) -> Non
                         for row in loop(count):
                             bias = bias_vector(sink, column, first + row, live)
                             write(
-                                _offset(sink_rows, first + row) + column,
+                                offset_at(sink_rows, first + row) + column,
                                 load(spilled + row * width + column),
                                 bias,
                                 live,
@@ -260,23 +284,28 @@ def _write_whole_tile(tile: list[list[Vector]], sink: Sink, offsets: list[Any], 
 
 
 @routine
-def multiply_panel(left: Left, right: Right, sink: Sink, sink_rows: Any) -> None:
+def multiply_panel(left: Left, right: Right, sink: AnySink, sink_rows: Any) -> None:
     _multiply_panel(left, right, sink, sink_rows)
 
 
+def longest_pass(sink: AnySink) -> int:
+    """The depth that is summed before a store. Integers are stored once, since they may then have only 8 bits."""
+    return TILE_DEPTH if isinstance(sink, Sink) else 1 << 30
+
+
 @traced
-def multiply(left: Left, right: Right, sink: Sink, sink_rows: Any) -> None:
+def multiply(left: Left, right: Right, sink: AnySink, sink_rows: Any) -> None:
     """The whole product, a panel at a time and in passes over the depth that keep the panel in cache.
 
     Row r goes to `sink` at sink_rows(r), a stride or a table. No dimension may be empty.
     """
-    width, (step, panel_step) = panel_width(sink.data), _steps(left, right)
-    pieces = (left.depth + TILE_DEPTH - 1) // TILE_DEPTH
+    width, (step, panel_step), longest = panel_width(sink.data), _steps(left, right), longest_pass(sink)
+    pieces = (left.depth + longest - 1) // longest
     piece = ((left.depth + pieces - 1) // pieces + _UNROLL - 1) // _UNROLL * _UNROLL
-    together = where(pieces > 1, 1, TILE_DEPTH // left.depth)
+    together = where(pieces > 1, 1, longest // left.depth)
     for panel in loop((right.columns + width - 1) // width):
         column = panel * width
-        target = sink_at(sink, column, where(sink.bias_kind == BIAS_SHARED, 0, column))
+        target = sink_from(sink, column, 0, column)
         for run in loop(0, left.run_count, together):
             runs = minimum(left.run_count - run, together)
             if isinstance(left.runs, Pointer):

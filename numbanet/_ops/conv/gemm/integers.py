@@ -1,0 +1,77 @@
+"""The implicit product on words of four channels. Its problems have an `IntegerSink`, and their panels ready."""
+
+from functools import partial
+
+import numpy as np
+
+from ...._core.casts import fill_span
+from ...._core.dispatch import Candidate, Recipe
+from ...._core.tensors import Tensor
+from ...._primitives.product.integers.tile import left_zero_point, multiply_channels
+from ...._primitives.product.integers.words import WORD_BYTES
+from ...._primitives.product.sinks import IntegerSink
+from ...._primitives.product.tile import Left, multiply
+from ...._runtime.jit import In, Kernel, Out, Written, kernel
+from ...._simd import Pointer, Variable, reinterpret, traced, when
+from ..problems import Correlation, Four
+from ..staging import Output, list_offsets, place_of, visit_window, volume
+from ..windows import Boxes, Window, all_sums
+from .implicit import Blocking, Runs, begin_task, product_recipe, runs_of
+
+_DEPTHWISE_TAP_STEPS = 2  # of the tile on words, in the time of one tap
+
+
+@traced
+def _pad(window: Window, first: Four, cells: Pointer, sink: IntegerSink) -> None:
+    """Staging has left zeros where the zero point belongs."""
+    word, cursor = (left_zero_point(sink) & 0xFF) * 0x01010101, Variable(reinterpret(cells, np.int32))
+
+    def fill(count: int, start: Pointer | None = None) -> None:
+        if start is None:
+            fill_span(cursor.value, count * window.axes[3].cell_step, word)
+        cursor.value += count * window.axes[3].cell_step
+
+    with when(word != 0):
+        visit_window(window, cells, first, fill)
+
+
+@traced
+def _left_of(inputs: Pointer, filter: int, blocking: Blocking, sink: IntegerSink) -> Pointer:
+    """A depthwise micro-kernel counts channels from the result's first, but the window begins with its group's."""
+    is_depthwise = sink.micro_kernel is multiply_channels
+    return inputs - (filter - filter % blocking.filters) // WORD_BYTES if is_depthwise else inputs
+
+
+@kernel
+def integer_gemm(
+    task: int, x: In, panels: In, output: Written[Output], blocking: Blocking, window: Out, runs: Runs, rows: Out
+) -> None:
+    box, filter, inputs, weights = begin_task(task, x, panels, blocking, window)
+    if not blocking.in_place:
+        _pad(blocking.window, box.first, window, output.sink)
+    pixels = volume(box.size)
+    list_offsets(box.size, blocking.pixel_steps, rows)
+    list_offsets(box.size, output.strides.pixel, rows + pixels)
+    start = _left_of(inputs, filter, blocking, output.sink)
+    patches = Left(start, rows, pixels, runs.offsets, runs.total, runs.length, None)
+    multiply(patches, weights, place_of(output.sink, output.strides, box, filter), rows + pixels)
+
+
+def _is_depthwise(problem: Correlation) -> bool:
+    return isinstance(problem.sink, IntegerSink) and problem.sink.micro_kernel is multiply_channels
+
+
+def _tables(problem: Correlation, boxes: Boxes, tap_steps: Four) -> tuple[Runs, Tensor]:
+    rows = problem.program.scratch(2 * boxes.pixels, np.int64)
+    if not _is_depthwise(problem):
+        return runs_of(problem, tap_steps), rows
+    taps = all_sums(np.arange(size) * step for size, step in zip(problem.kernel, tap_steps))
+    return Runs(problem.program.constant(taps, np.int64), len(taps), 1), rows
+
+
+def _recipes(problem: Correlation, kernel: Kernel) -> list[Recipe]:
+    slowdown = _DEPTHWISE_TAP_STEPS / problem.channels if _is_depthwise(problem) else 1
+    return [product_recipe(problem, kernel, partial(_tables, problem), slowdown)]
+
+
+INTEGER_PRODUCT = Candidate(integer_gemm, _recipes)
