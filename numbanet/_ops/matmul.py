@@ -210,6 +210,10 @@ def matmul(
     """activation(scale·(a @ b) + bias + out_scale·out), with NumPy's broadcasting and dtypes.
 
     `transpose_a` and `transpose_b` swap the last two axes, without a copy. `bias` broadcasts to the result.
+
+    Shapes: `a` (…, M, K), `b` (…, K, N) and `bias` → (…, M, N). A vector is one row of `a` or one column of `b`, and
+        the result lacks that axis.
+    Raises: ValueError if an operand is a scalar, the two K differ, or the leading axes or the bias do not broadcast.
     """
     options = {"transpose_a": transpose_a, "transpose_b": transpose_b, "activation": activation}
     options.update(scale=scale, out_scale=out_scale)

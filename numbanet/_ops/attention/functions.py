@@ -59,6 +59,10 @@ def attention(
     heads than q, and v another depth. `mask` broadcasts to (batch, heads, queries, keys): a boolean one keeps where it
     is True, and a float one is added. `causal` is False, True, "top_left" or "bottom_right". A query that sees no key
     gives zeros.
+
+    Shapes: `q` (B, H, Q, D), `k` (B, G, K, D), `v` (B, G, K, E) and `mask` (B, H, Q, K) → (B, H, Q, E).
+    Raises: ValueError if the shapes disagree, G does not divide H, or `causal` is True and Q ≠ K. TypeError for a mask
+        of integers.
     """
     options = {"causal": causal, "scale": scale, "data_format": data_format, "algorithm": algorithm}
     return call(attention, (q, k, v, mask), options, out)
@@ -79,7 +83,15 @@ def attention_backward(
     data_format: str = "BHSD",
     algorithm: AttentionAlg | str | int = "auto",
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The gradients (dq, dk, dv) of `attention` with these options, from the gradient `dy` of its result."""
+    """The gradients (dq, dk, dv) of `attention` with these options, from the gradient `dy` of its result.
+
+    With p the softmax, dp = dy·vᵀ and ds = p·(dp - Σp·dp):
+    dq = scale·ds·k, dk = scale·dsᵀ·q and dv = pᵀ·dy.
+
+    Shapes: `dy` has the shape of the forward result, and the gradients have those of `q`, `k` and `v`. `mask` is as in
+        `attention`.
+    Raises: ValueError and TypeError as `attention` does; ValueError if `dy` has another shape.
+    """
     options = {"causal": causal, "scale": scale, "data_format": data_format, "algorithm": algorithm}
     return call(attention_backward, (q, k, v, dy, mask), options)
 

@@ -106,8 +106,8 @@ def _perform(name: str, algorithm: AttentionAlg, problem: Forward | Backward) ->
 def plan_attention(key: Key, q: Operand, k: Operand, v: Operand, mask: Operand | None, *, options: Options) -> Operand:
     problem, dtype = _problem(q, k, v, mask, options), float_dtypes("q", q.dtype)[1]
     sizes, like = problem.sizes, problem.q.data
-    # Heads that were split from the rows of a projection are joined again for the next, so the result lies as q does.
-    order = _BSHD if 0 < problem.q.head_step < problem.q.row_step else options.axes
+    # Heads that were split from the rows of a projection are joined again for the next, so the result lies as they do.
+    order = _BSHD if any(0 < x.head_step < x.row_step for x in (problem.q, problem.v)) else options.axes
     y = like.program.tensor(in_order((sizes.batch, sizes.heads, sizes.queries, sizes.value_depth), order), like.dtype)
     if y.size and sizes.keys:
         forward = _with_groups_as_queries(Forward(problem, heads_of(transposed_view(y, order))))

@@ -143,7 +143,11 @@ def _training_gradient(dy: Any, y: Any, *, x: Any, scale: Any, bias: Any, **opti
 def batch_norm(
     x: Any, scale: Any, bias: Any, mean: Any, var: Any, *, eps: float = 1e-5, data_format: Any = "NCHW", out: Any = None
 ) -> Any:
-    """scale·(x - mean)/√(var + eps) + bias, with one value of each for every channel. `x` may also be (N, C)."""
+    """scale·(x - mean)/√(var + eps) + bias, with one value of each for every channel. `x` may also be (N, C).
+
+    Shapes: `x` (N, C, …), and `scale`, `bias`, `mean` and `var` (C,) → (N, C, …).
+    Raises: ValueError for other shapes, or a negative `eps`.
+    """
     return call(batch_norm, (x, scale, bias, mean, var), {"eps": eps, "data_format": data_format}, out)
 
 
@@ -158,6 +162,9 @@ def batch_norm_training(x: Any, scale: Any, bias: Any, *, eps: float = 1e-5, dat
     """`batch_norm` with the batch's own statistics. Returns `(y, mean, var)`; the variance is the biased one.
 
     The statistics of half-precision data are float32.
+
+    Shapes: `x` (N, C, …), and `scale` and `bias` (C,) → (N, C, …), (C,) and (C,).
+    Raises: ValueError for other shapes, or a negative `eps`.
     """
     return call(batch_norm_training, (x, scale, bias), {"eps": eps, "data_format": data_format})
 
@@ -174,5 +181,11 @@ def batch_norm_backward(
     """The gradients `(dx, dscale, dbias)` of `batch_norm_training`, given the statistics that it returned.
 
     For half-precision data, `dscale` and `dbias` are float32.
+
+    With z the normalised x and g = scale·dy:
+    dx = (g - mean(g) - z·mean(g·z))/√(var + eps), dscale = Σdy·z and dbias = Σdy.
+
+    Shapes: `x` and `dy` (N, C, …), and `scale`, `mean` and `var` (C,) → (N, C, …), (C,) and (C,).
+    Raises: ValueError for other shapes, or a negative `eps`.
     """
     return call(batch_norm_backward, (x, dy, scale, mean, var), {"eps": eps, "data_format": data_format})

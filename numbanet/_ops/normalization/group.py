@@ -214,6 +214,9 @@ def group_norm(
     """activation(scale·(x - mean)/√(var + eps) + bias), over the pixels and each group of a sample's channels.
 
     `scale` and `bias` have one value for each channel. With as many groups as channels, this is instance norm.
+
+    Shapes: `x` (N, C, …), and `scale` and `bias` (C,) → (N, C, …).
+    Raises: ValueError for other shapes, a negative `eps`, or `groups` that do not divide C.
     """
     options = {"groups": groups, "eps": eps, "activation": activation, "data_format": data_format}
     return call(group_norm, (x, scale, bias), options, out)
@@ -229,5 +232,12 @@ def group_norm_backward(
     eps: float = 1e-5,
     data_format: DataFormat | str = "NCHW",
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The gradients `(dx, dscale, dbias)` of `group_norm`. For half-precision data, the last two are float32."""
+    """The gradients `(dx, dscale, dbias)` of `group_norm`. For half-precision data, the last two are float32.
+
+    With z the normalised x and g = scale·dy:
+    dx = (g - mean(g) - z·mean(g·z))/√(var + eps), dscale = Σdy·z and dbias = Σdy.
+
+    Shapes: `x` and `dy` (N, C, …), and `scale` (C,) → (N, C, …), (C,) and (C,).
+    Raises: ValueError as `group_norm` does, or if `dy` has another shape.
+    """
     return call(group_norm_backward, (x, dy, scale), {"groups": groups, "eps": eps, "data_format": data_format})

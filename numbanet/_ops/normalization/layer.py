@@ -164,7 +164,11 @@ def layer_norm(
     eps: float = 1e-5,
     out: np.ndarray | None = None,
 ) -> np.ndarray:
-    """scale·(x - mean)/√(var + eps) + bias, over one axis or several. `scale` and `bias` have those axes' shape."""
+    """scale·(x - mean)/√(var + eps) + bias, over one axis or several. `scale` and `bias` have those axes' shape.
+
+    Shapes: Over the last axis, `x` (…, D), and `scale` and `bias` (D,) → (…, D).
+    Raises: ValueError for other shapes, a negative `eps`, or an axis that is out of range or named twice.
+    """
     return call(layer_norm, (x, scale, bias), {"axis": axis, "eps": eps}, out)
 
 
@@ -172,7 +176,14 @@ def layer_norm(
 def layer_norm_backward(
     x: ArrayLike, dy: ArrayLike, scale: ArrayLike | None = None, *, axis: Axis = -1, eps: float = 1e-5
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The gradients `(dx, dscale, dbias)` of `layer_norm`. For half-precision data, the last two are float32."""
+    """The gradients `(dx, dscale, dbias)` of `layer_norm`. For half-precision data, the last two are float32.
+
+    With z the normalised x and g = scale·dy:
+    dx = (g - mean(g) - z·mean(g·z))/√(var + eps), dscale = Σdy·z and dbias = Σdy.
+
+    Shapes: Over the last axis, `x` and `dy` (…, D), and `scale` (D,) → (…, D), (D,) and (D,).
+    Raises: ValueError for other shapes, a negative `eps`, or an axis that is out of range or named twice.
+    """
     return call(layer_norm_backward, (x, dy, scale), {"axis": axis, "eps": eps})
 
 
@@ -182,7 +193,11 @@ def layer_norm_backward(
 def rms_norm(
     x: ArrayLike, scale: ArrayLike | None = None, *, axis: Axis = -1, eps: float = 1e-5, out: np.ndarray | None = None
 ) -> np.ndarray:
-    """scale·x/√(mean(x²) + eps), over one axis or several. `scale` has those axes' shape."""
+    """scale·x/√(mean(x²) + eps), over one axis or several. `scale` has those axes' shape.
+
+    Shapes: Over the last axis, `x` (…, D) and `scale` (D,) → (…, D).
+    Raises: ValueError for other shapes, a negative `eps`, or an axis that is out of range or named twice.
+    """
     return call(rms_norm, (x, scale), {"axis": axis, "eps": eps}, out)
 
 
@@ -190,7 +205,14 @@ def rms_norm(
 def rms_norm_backward(
     x: ArrayLike, dy: ArrayLike, scale: ArrayLike | None = None, *, axis: Axis = -1, eps: float = 1e-5
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The gradients `(dx, dscale)` of `rms_norm`. For half-precision data, `dscale` is float32."""
+    """The gradients `(dx, dscale)` of `rms_norm`. For half-precision data, `dscale` is float32.
+
+    With r = √(mean(x²) + eps), z = x/r and g = scale·dy:
+    dx = (g - z·mean(g·z))/r and dscale = Σdy·z.
+
+    Shapes: Over the last axis, `x` and `dy` (…, D), and `scale` (D,) → (…, D) and (D,).
+    Raises: ValueError for other shapes, a negative `eps`, or an axis that is out of range or named twice.
+    """
     return call(rms_norm_backward, (x, dy, scale), {"axis": axis, "eps": eps})
 
 

@@ -99,7 +99,11 @@ def lrn(
     data_format: Any = "NCHW",
     out: Any = None,
 ) -> Any:
-    """x·(k + alpha/size·Σx²)^-beta, over `size` neighbouring channels. An even window has its extra channel after."""
+    """x·(k + alpha/size·Σx²)^-beta, over `size` neighbouring channels. An even window has its extra channel after.
+
+    Shapes: `x` (N, C, …) → (N, C, …).
+    Raises: ValueError if `size` is below 1, or the rank does not suit `data_format`.
+    """
     options = {"size": size, "alpha": alpha, "beta": beta, "k": k, "mode": mode, "data_format": data_format}
     return call(lrn, (x,), options, out)
 
@@ -117,6 +121,13 @@ def lrn_backward(
     data_format: Any = "NCHW",
     out: Any = None,
 ) -> Any:
-    """The gradient of `lrn` with respect to `x`."""
+    """The gradient of `lrn` with respect to `x`.
+
+    With s = k + alpha/size·Σx², it is dy·s^-beta - 2·alpha·beta/size·x·Σdy·x·s^(-beta - 1),
+    where the last sum is over the windows that hold the channel.
+
+    Shapes: `x` and `dy` (N, C, …) → (N, C, …).
+    Raises: ValueError as `lrn` does, or if `dy` has another shape.
+    """
     options = {"size": size, "alpha": alpha, "beta": beta, "k": k, "mode": mode, "data_format": data_format}
     return call(lrn_backward, (x, dy), options, out)
