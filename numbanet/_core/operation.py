@@ -81,6 +81,7 @@ class Operation:
     # What it may fuse with. An elementwise call joins the formulas before and after it in one pass.
     is_elementwise: Callable[[Arguments], bool] = lambda arguments: False
     takes_deferred: bool = False  # whether the planner takes views and formulas as well as tensors
+    is_view: bool = False  # whether its result is mostly just another way to read its input
     weights: Weights | None = None
     axes: Axes | None = None
 

@@ -26,7 +26,7 @@ def _is_broadcast(source: Value, y: Value) -> bool:
 
 
 def _chains(outputs: Sequence[object]) -> list[list[Node]]:
-    """A node joins a chain if all its readers are elementwise and in that chain, and none repeats its cells."""
+    """A node joins the chain that has all its readers: if it is a view, or they are elementwise and repeat no cell."""
     nodes, chains = nodes_behind(outputs), dict[Node, list[Node]]()
     ends: dict[Value, set[Node | None]] = defaultdict(set, {y: {None} for y in outputs if isinstance(y, Value)})
     for node in reversed(nodes):
@@ -34,7 +34,8 @@ def _chains(outputs: Sequence[object]) -> list[list[Node]]:
         end = (len(ends[y]) == 1 and not others and next(iter(ends[y]))) or node
         chains.setdefault(end, []).append(node)
         for source in node.sources:
-            ends[source].add(end if node.is_elementwise and not _is_broadcast(source, y) else None)
+            is_view = source.node is not None and source.node.operation.is_view
+            ends[source].add(end if is_view or (node.is_elementwise and not _is_broadcast(source, y)) else None)
     return [chain[::-1] for chain in reversed(chains.values())]
 
 

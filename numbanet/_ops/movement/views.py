@@ -45,6 +45,7 @@ def _read_permute(x: Form, *, axes: Any) -> Reading:
     sample=Sample(lambda a: {"x": a.x(), "axes": (0, *range(2, a.x().ndim), 1)}),
     gradient=lambda dy, y, x, axes: {"x": dy.transpose(np.argsort(_read_order(axes, x.shape)).tolist())},
     takes_deferred=True,
+    is_view=True,
 )
 def permute(x: Any, axes: Any = None, *, out: np.ndarray | None = None) -> np.ndarray:
     """A contiguous copy of `numpy.transpose(x, axes)`. By default the axes are reversed."""
@@ -68,6 +69,7 @@ def _read_reshape(x: Form, *, shape: Any) -> Reading:
     lambda key, x, shape: reshaped(x, shape),
     gradient=lambda dy, y, x, shape: {"x": dy.reshape(x.shape)},
     takes_deferred=True,
+    is_view=True,
 )
 def reshape(x: Any, shape: Shape) -> Any:
     return call(reshape, (x,), {"shape": shape})
@@ -105,7 +107,9 @@ def _slice_gradient(dy: Any, y: Any, *, x: Any, slices: Sequence[slice]) -> Argu
     return {"x": dy}
 
 
-@declare("x", _read_slice, _plan_slice, gradient=_slice_gradient, takes_deferred=True, axes=Axes("slices"))
+@declare(
+    "x", _read_slice, _plan_slice, gradient=_slice_gradient, takes_deferred=True, is_view=True, axes=Axes("slices")
+)
 def strided_slice(x: Any, slices: Sequence[slice]) -> Any:
     """`x[tuple(slices)]`, with one `slice` for each leading axis."""
     return call(strided_slice, (x,), {"slices": slices})
@@ -124,6 +128,7 @@ def read_broadcast(x: Form, *, shape: Any) -> Reading:
     lambda key, x, shape: broadcast(x, shape),
     gradient=lambda dy, y, x, shape: {"x": summed_to(dy, x.shape)},
     takes_deferred=True,
+    is_view=True,
 )
 def broadcast_to(x: Any, shape: Shape) -> Any:
     return call(broadcast_to, (x,), {"shape": shape})
