@@ -1,6 +1,7 @@
 """`conv_integer`: its rule, and the planner that turns it into a convolution of words."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,7 +27,7 @@ from ..._primitives.product.integers.reading import (
 from ..._primitives.product.integers.stores import IntegerSums
 from ..._primitives.product.integers.tile import multiply_channels, multiply_words
 from ..._primitives.product.integers.words import WORD, WORD_BYTES, Weights, panels_of, words_of_planes, words_of_rows
-from ..._primitives.product.sinks import IntegerSink
+from ..._primitives.product.sinks import IntegerSink, Sink
 from ..._primitives.product.tile import panel_width
 from ..._simd import lanes
 from ..._simd.dots import INT32
@@ -107,7 +108,7 @@ def _plan_conv(key: Key, x: Operand, w: Operand, x_zero: Operand, w_zero: Operan
             ceil_div(geometry.x.channels // groups, WORD_BYTES),
             filters,
             geometry.padding_mode,
-            sink,
+            cast(Sink, sink),
             geometry,
             prepared=True,
             order=np.arange(taps),

@@ -1,6 +1,7 @@
 """`matmul_integer`."""
 
 import math
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,12 +31,18 @@ from ..._primitives.product.integers.stores import IntegerSums
 from ..._primitives.product.integers.tile import multiply_words
 from ..._primitives.product.integers.words import WORD, Weights, panels_of, words_of_rows
 from ..._primitives.product.problems import Multiplication, product_over
-from ..._primitives.product.sinks import IntegerSink
+from ..._primitives.product.sinks import IntegerSink, Sink
 from ..._primitives.product.tile import panel_width
+from ..._runtime.jit import Kernel
 from ..._simd import Vector, convert
 from ..._simd.dots import INT32
 
-offer("matmul_integer", Candidate(multiply_blocks, unrivalled(emit_blocks)))
+
+def _steps(problem: Multiplication, kernel: Kernel) -> None:
+    emit_blocks(problem, kernel, panel_step=problem.b.data.shape[1])
+
+
+offer("matmul_integer", Candidate(multiply_blocks, unrivalled(_steps)))
 
 
 def _spread(name: str, zero_point: Form, lines: Shape, kind: str) -> Shape:
@@ -78,7 +85,7 @@ def _sums(key: Key, a: Tensor, zero_point: Tensor, b_shape: Shape, panels: Tenso
         strides = [broadcast_strides(each, strides_of(each), len(batch) + 2)[:-2] for each in shapes]
         product = product_over(a.program, loops_over(batch, *strides), rows, depth, columns)
         matrices = Matrix(words, depth, 1), Matrix(panels, panel_width(WORD), 1)
-        perform(key, Multiplication(*matrices, sink, product, True, panel_step=panels.shape[1]))
+        perform(key, Multiplication(*matrices, cast(Sink, sink), product, b_is_constant=True))
 
     return IntegerSums(shape, zero_point, multiply_words, steps, columns > 1)
 

@@ -46,6 +46,7 @@ def _dequantized(q: Vector, scale: Vector, zero_point: Vector) -> Vector:
 
 def _spread(name: str, parameter: Form, x: Form, axis: int | None) -> Shape:
     """The shape in which a scale or a zero point broadcasts to x."""
+    shape: Shape | None
     if axis is not None and parameter.ndim == 1:
         shape = (*parameter.shape, *(1,) * (x.ndim - 1 - axis))
     elif parameter.ndim == x.ndim > 1:

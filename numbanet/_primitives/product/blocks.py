@@ -16,7 +16,7 @@ from ..map.stores import Finish, finish_rows, no_finish
 from .copies import Matrix, cache_lines, copy_matrix, corner, spread_out
 from .costs import NOMINAL_CORES
 from .problems import Multiplication, Product, offsets_of
-from .sinks import AnySink, partial_sink, sink_from
+from .sinks import SomeSink, partial_sink, sink_from
 from .splits import Work, split_of
 from .tasks import block_at, parts, split_task
 from .tile import Left, Lines, Right, longest_pass, multiply_panel, panel_width
@@ -87,7 +87,7 @@ def multiply_blocks(
     task: int,
     a: Matrix,
     b: Matrix,
-    sink: Written[AnySink],
+    sink: Written[SomeSink],
     product: Product,
     blocks: Blocks,
     a_copy: Written[Matrix],
@@ -148,14 +148,15 @@ def _packed(b: Matrix, product: Product) -> Matrix:
 
 
 def _work(problem: Multiplication) -> Work:
-    a, b, sink, product, is_packed, *_ = problem
+    a, b, sink, product, is_packed, _ = problem
     sizes, copies_a = (product.batch, *product[-3:]), a.column_step != 1 and product.depth > 1
     layout = copies_a, is_packed, b.column_step != 1
     return Work(*sizes, a.data.dtype, a.data.nbytes, b.data.nbytes, *layout, longest_pass(sink))
 
 
-def emit_blocks(problem: Multiplication, kernel: Kernel) -> None:
-    (a, b, sink, product, is_packed, take_finish, panel_step), work = problem, _work(problem)
+def emit_blocks(problem: Multiplication, kernel: Kernel, panel_step: int = 0) -> None:
+    """Given the step from one panel to the next, b is in panels already."""
+    (a, b, sink, product, is_packed, take_finish), work = problem, _work(problem)
     rows, depth, columns, band, tasks, cycles = split_of(work, CORES)
     program, width, pitch = a.data.program, panel_width(work.dtype), spread_out(depth, work.dtype)
     right = _packed(b, product) if is_packed and not panel_step else b

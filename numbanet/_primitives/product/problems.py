@@ -11,7 +11,7 @@ from ..._simd import Variable, loop, traced
 from ..map.stores import TakeFinish
 from ..map.walks import Loop, merged
 from .copies import Matrix
-from .sinks import AnySink
+from .sinks import Sink
 
 
 class Product(NamedTuple):
@@ -48,8 +48,7 @@ def offsets_of(product: Product, item: int) -> tuple[int, int]:
 class Multiplication(NamedTuple):
     a: Matrix
     b: Matrix
-    sink: AnySink
+    sink: Sink
     product: Product
     b_is_constant: bool = False  # then it is contiguous too, and is packed in advance
     take_finish: TakeFinish | None = None
-    panel_step: int = 0  # if b is in panels already, from one to the next

@@ -38,7 +38,7 @@ from ..._simd import (
     where,
 )
 from ..._simd.dots import MultiplyAdd
-from .sinks import BIAS_SHARED, AnySink, Sink, bias_vector, is_plain, partial_sink, sink_from, writers
+from .sinks import BIAS_SHARED, AnySink, Sink, SomeSink, bias_vector, is_plain, partial_sink, sink_from, writers
 
 TILE_ROWS, TILE_VECTORS, TILE_DEPTH = TARGET.tile_rows, TARGET.tile_vectors, TARGET.tile_depth
 _UNROLL = 4
@@ -294,7 +294,7 @@ def longest_pass(sink: AnySink) -> int:
 
 
 @traced
-def multiply(left: Left, right: Right, sink: AnySink, sink_rows: Any) -> None:
+def multiply(left: Left, right: Right, sink: SomeSink, sink_rows: Any) -> None:
     """The whole product, a panel at a time and in passes over the depth that keep the panel in cache.
 
     Row r goes to `sink` at sink_rows(r), a stride or a table. No dimension may be empty.

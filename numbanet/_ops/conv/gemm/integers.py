@@ -9,7 +9,7 @@ from ...._core.dispatch import Candidate, Recipe
 from ...._core.tensors import Tensor
 from ...._primitives.product.integers.tile import left_zero_point, multiply_channels
 from ...._primitives.product.integers.words import WORD_BYTES
-from ...._primitives.product.sinks import IntegerSink
+from ...._primitives.product.sinks import AnySink, IntegerSink
 from ...._primitives.product.tile import Left, multiply
 from ...._runtime.jit import In, Kernel, Out, Written, kernel
 from ...._simd import Pointer, Variable, reinterpret, traced, when
@@ -21,9 +21,14 @@ from .implicit import Blocking, Runs, begin_task, product_recipe, runs_of
 _DEPTHWISE_TAP_STEPS = 2  # of the tile on words, in the time of one tap
 
 
+def _is_depthwise(sink: AnySink) -> bool:
+    return isinstance(sink, IntegerSink) and sink.micro_kernel is multiply_channels
+
+
 @traced
-def _pad(window: Window, first: Four, cells: Pointer, sink: IntegerSink) -> None:
+def _pad(window: Window, first: Four, cells: Pointer, sink: AnySink) -> None:
     """Staging has left zeros where the zero point belongs."""
+    assert isinstance(sink, IntegerSink)
     word, cursor = (left_zero_point(sink) & 0xFF) * 0x01010101, Variable(reinterpret(cells, np.int32))
 
     def fill(count: int, start: Pointer | None = None) -> None:
@@ -36,10 +41,9 @@ def _pad(window: Window, first: Four, cells: Pointer, sink: IntegerSink) -> None
 
 
 @traced
-def _left_of(inputs: Pointer, filter: int, blocking: Blocking, sink: IntegerSink) -> Pointer:
+def _left_of(inputs: Pointer, filter: int, blocking: Blocking, sink: AnySink) -> Pointer:
     """A depthwise micro-kernel counts channels from the result's first, but the window begins with its group's."""
-    is_depthwise = sink.micro_kernel is multiply_channels
-    return inputs - (filter - filter % blocking.filters) // WORD_BYTES if is_depthwise else inputs
+    return inputs - (filter - filter % blocking.filters) // WORD_BYTES if _is_depthwise(sink) else inputs
 
 
 @kernel
@@ -57,20 +61,16 @@ def integer_gemm(
     multiply(patches, weights, place_of(output.sink, output.strides, box, filter), rows + pixels)
 
 
-def _is_depthwise(problem: Correlation) -> bool:
-    return isinstance(problem.sink, IntegerSink) and problem.sink.micro_kernel is multiply_channels
-
-
 def _tables(problem: Correlation, boxes: Boxes, tap_steps: Four) -> tuple[Runs, Tensor]:
     rows = problem.program.scratch(2 * boxes.pixels, np.int64)
-    if not _is_depthwise(problem):
+    if not _is_depthwise(problem.sink):
         return runs_of(problem, tap_steps), rows
     taps = all_sums(np.arange(size) * step for size, step in zip(problem.kernel, tap_steps))
     return Runs(problem.program.constant(taps, np.int64), len(taps), 1), rows
 
 
 def _recipes(problem: Correlation, kernel: Kernel) -> list[Recipe]:
-    slowdown = _DEPTHWISE_TAP_STEPS / problem.channels if _is_depthwise(problem) else 1
+    slowdown = _DEPTHWISE_TAP_STEPS / problem.channels if _is_depthwise(problem.sink) else 1
     return [product_recipe(problem, kernel, partial(_tables, problem), slowdown)]
 
 
