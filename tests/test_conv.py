@@ -105,7 +105,7 @@ def test_a_spike_leaves_the_rest_of_an_accurate_sum_alone():
     assert (y[2:] == 9).all() and (y[:, 2:] == 9).all()
 
 
-def test_integers_are_summed_directly():
+def test_integers_of_many_channels_are_summed_directly():
     x, w = np.full((1, 64, 30, 30), 3, np.int8), np.ones((64, 64, 3, 3))
     assert not re.match("FFT|WINOGRAD", nn.plan(nn.conv, nn.Input(x.shape, x.dtype), w).algorithm.name)
     np.testing.assert_array_equal(nn.conv(x, w), np.full((1, 64, 28, 28), 1728, np.float32), strict=True)

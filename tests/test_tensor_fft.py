@@ -27,7 +27,7 @@ def check(operation, x, *options):
 @pytest.mark.parametrize("operation", OPERATIONS)
 @pytest.mark.parametrize(("rows", "single"), [(1, False), (19, True)])
 def test_lengths(operation, rows, single):
-    for n in [*range(1, 37), 49, 64, 97, 210, 254, 1024, 4099]:
+    for n in [*range(1, 37), 49, 64, 97, 210, 254, 256, 343, 945, 1000, 1024, 2310, 4099, 6**6]:
         check(operation, signal(operation, (rows, n), single), n)
 
 
@@ -38,6 +38,21 @@ def test_axes_crops_padding_and_norms(operation, norm):
     for axis in (0, 1, -1):
         for n in (None, 4, 5, 40, 45):
             check(operation, x, n, axis, norm)
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.parametrize("n", [945, 1024, 1031])
+def test_long_signals_are_cropped_and_padded(operation, n):
+    for samples in 1, 300, n // 2, n - 1, n + 9:
+        check(operation, signal(operation, (3, samples)), n)
+
+
+@pytest.mark.parametrize("n", [8, 9, 945, 1024])
+def test_irfft_ignores_the_imaginary_parts_that_no_real_signal_has(n):
+    x = signal("irfft", (2, n // 2 + 1))
+    expected = nn.irfft(x, n)
+    x.imag[:, [0] if n % 2 else [0, -1]] = np.nan
+    assert_same(nn.irfft(x, n), expected)
 
 
 @pytest.mark.parametrize("dtype", ["?", "i2", "f4", "f8"])

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import Any, NamedTuple
 
-from ..._core.dispatch import Candidate, Key, choose, offer, perform, refusal
+from ..._core.dispatch import Candidate, Key, Recipe, choose, offer, recipe_for, refusal
 from ..._core.enums import BwdDataConvAlg, BwdFilterConvAlg, DataFormat, FilterFormat, FwdConvAlg
 from ..._core.errors import UnsupportedError
 from ..._core.options import read_enum
 from ..._runtime.memory import memory_limit
-from .problems import Problem
+from .problems import ConvertingRecipe, Problem
 
 _OPERATIONS: dict[type[Enum], tuple[str, ...]] = {
     FwdConvAlg: ("conv",),
@@ -25,6 +25,7 @@ _FEW_TERMS = 49  # summing so many takes less than the transforms' passes over a
 
 # `auto` passes over a recipe whose workspace grows with the problem once it would take more than this.
 _AUTO_WORKSPACE_BYTES = 64 << 20
+_TAP_BYTES = 512  # more for each tap, since no tile is smaller than the kernel, and a direct sum is then no way out
 
 
 def offer_algorithm(
@@ -40,12 +41,12 @@ class Wanted(NamedTuple):
     may_transform: bool
 
 
-def read_algorithm(algorithm: Any, family: type[Enum], is_exact: bool = False) -> Wanted:
-    """A member, "auto" or "accurate". With exact data, "auto" means "accurate"."""
+def read_algorithm(algorithm: Any, family: type[Enum]) -> Wanted:
+    """A member, "auto" or "accurate"."""
     found = read_enum("algorithm", algorithm, family, also={"auto": "auto", "accurate": "accurate"})
     if isinstance(found, Enum):
         return Wanted(family, found, found.name in _TRANSFORMING)
-    return Wanted(family, None, found == "auto" and not is_exact)
+    return Wanted(family, None, found == "auto")
 
 
 def _require_able(key: Key, family: type[Enum], problem: Problem) -> None:
@@ -74,12 +75,18 @@ def _transforms_worth_weighing(key: Key, family: type[Enum], problem: Problem) -
     return _keys(key, family, _TRANSFORMING if max(problem.kernel) > 3 else _WINOGRAD)
 
 
+def _emit(recipe: Recipe, problem: Problem) -> None:
+    if not isinstance(recipe, ConvertingRecipe):
+        problem.convert()
+    recipe.emit()
+
+
 def solve(key: Key, wanted: Wanted, problem: Problem) -> None:
     """Add the steps of the wanted algorithm, or of the cheapest, and label them with it. An empty problem has none."""
     if wanted.member is not None:
         _require_able(key, wanted.family, problem)
         if not problem.is_empty:
-            perform(key, problem)
+            _emit(recipe_for(key, problem), problem)
         return
     direct = _keys(key, wanted.family)
     if problem.is_empty:
@@ -88,8 +95,8 @@ def solve(key: Key, wanted: Wanted, problem: Problem) -> None:
     problems, most_bytes = dict.fromkeys(direct, problem), math.inf
     if wanted.may_transform and (transforms := _transforms_worth_weighing(key, wanted.family, problem)):
         problems |= dict.fromkeys(transforms, problem.guarded())
-        most_bytes = min(_AUTO_WORKSPACE_BYTES, memory_limit() // 4)
+        most_bytes = min(_AUTO_WORKSPACE_BYTES + _TAP_BYTES * problem.taps, memory_limit() // 4)
     best = choose(problems, most_bytes)
     assert best
     problem.program.label.key, recipe = best
-    recipe.emit()
+    _emit(recipe, problem)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..._core.casts import copy
+from ..._core.dispatch import Recipe
 from ..._core.enums import PaddingMode
 from ..._core.layouts import Layout
 from ..._core.program import Program
@@ -55,6 +57,10 @@ class Filters(NamedTuple):
         return self._replace(filter_step=self.channel_step, channel_step=self.filter_step)
 
 
+class ConvertingRecipe(Recipe):
+    """One that converts the data as it reads it, and calls `Problem.convert` itself if it needs to."""
+
+
 @dataclass(eq=False)
 class Problem:
     """x ⋆ w = y, of which one is unknown. `channels` and `filters` count one group's."""
@@ -72,6 +78,9 @@ class Problem:
     geometry: Geometry  # as the user gave it, which is what the limits of an algorithm are stated for
     # Set by `auto`: a recipe that mixes an output with its neighbours must then mend those that it spoils.
     is_guarded: bool = False
+    is_exact: bool = False  # whether the data is whole numbers, whose sums `auto` must not blur
+    # The data as it was given, if that is in another dtype than `x`, which then holds nothing until `convert`.
+    unconverted: Tensor | None = None
     # These follow from the fields above.
     program: Program = field(init=False)
     dtype: np.dtype = field(init=False)
@@ -97,6 +106,10 @@ class Problem:
 
     def guarded(self) -> Self:
         return replace(self, is_guarded=True)
+
+    def convert(self) -> None:
+        if self.unconverted is not None:
+            copy(self.unconverted, self.x)
 
     def flattened(self) -> Self:
         """Merge neighbouring axes that the kernel does not reach across into the width, for longer rows."""

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core.arrays import is_float
 from ..._core.casts import float_dtypes
 from ..._core.enums import BwdDataConvAlg, BwdFilterConvAlg, FwdConvAlg
 from ..._core.layouts import Layout, read_layout
@@ -60,7 +59,7 @@ def read_conv(
     **options: Any,
 ) -> Reading:
     geometry, fused = read_geometry(("x", "w"), x.shape, w.shape, **options), read_fused_activation(activation)
-    wanted, y = read_algorithm(algorithm, FwdConvAlg, not is_float(x.dtype)), geometry.y
+    wanted, y = read_algorithm(algorithm, FwdConvAlg), geometry.y
     if residual is not None and differ(residual.shape, y.shape):
         raise ValueError(f"residual has shape {residual.shape}, but the result has shape {y.shape}")
     dtype = float_dtypes("x", x.dtype)[1]
@@ -70,7 +69,7 @@ def read_conv(
 
 def read_transpose(x: Form, w: Form, bias: Form | None, *, algorithm: Any, activation: Any, **options: Any) -> Reading:
     geometry, fused = read_transposed_geometry(x.shape, w.shape, **options), read_fused_activation(activation)
-    wanted, dtype = read_algorithm(algorithm, BwdDataConvAlg, not is_float(x.dtype)), float_dtypes("x", x.dtype)[1]
+    wanted, dtype = read_algorithm(algorithm, BwdDataConvAlg), float_dtypes("x", x.dtype)[1]
     _require_bias(bias, geometry.x)
     return _reading(geometry.x.shape, Sums(geometry, wanted, dtype, fused=fused))
 
@@ -80,7 +79,7 @@ def read_backward_data(
 ) -> Reading:
     geometry = read_geometry(("x_shape", "w"), read_shape("x_shape", x_shape), w.shape, **options)
     _require_dy(dy, geometry)
-    wanted, dtype = read_algorithm(algorithm, BwdDataConvAlg, not is_float(dy.dtype)), float_dtypes("dy", dy.dtype)[1]
+    wanted, dtype = read_algorithm(algorithm, BwdDataConvAlg), float_dtypes("dy", dy.dtype)[1]
     return _reading(geometry.x.shape, Sums(geometry, wanted, dtype, _read_factors(scale, out_scale)))
 
 
@@ -90,7 +89,7 @@ def read_backward_filter(
     w_shape = read_shape("w_shape", w_shape)
     geometry = read_geometry(("x", "w_shape"), x.shape, w_shape, **options)
     _require_dy(dy, geometry)
-    wanted = read_algorithm(algorithm, BwdFilterConvAlg, not is_float(x.dtype))
+    wanted = read_algorithm(algorithm, BwdFilterConvAlg)
     # The gradient of half-precision data stays in float32, like the weights that it updates.
     dtype = float_dtypes("x", x.dtype)[0]
     return _reading(w_shape, Sums(geometry, wanted, dtype, _read_factors(scale, out_scale)))

@@ -8,66 +8,18 @@ import numpy as np
 
 from ..._core.arrays import FLOAT32, is_half
 from ..._core.calls import call
-from ..._core.dispatch import Key, offer, perform
+from ..._core.dispatch import Key, offer
 from ..._core.enums import NormMode
 from ..._core.operation import Function, Reading, declare
 from ..._core.options import read_axis, read_enum, read_integer
-from ..._core.program import Program, Work, one_step
+from ..._core.program import one_step
 from ..._core.samples import Sample
 from ..._core.sizes import is_below
 from ..._core.tensors import Form, Tensor
-from ..._core.windows import ceil_div
 from ..._primitives.map.promotion import promoted, real_parts
 from ..._primitives.map.views import permuted
-from ..._primitives.stockham import complex_table, factors, roots_of_unity
-from ..._runtime.memory import require_memory
-from ..._simd import lanes
-from .kernels import RADICES, Rows, Transform, Variant, transform_rows
-
-# Signals share a vector only while a buffer of them stays this small.
-_MOST_BUFFER_BYTES = 8 << 20
-_BYTES_PER_SAMPLE = 256  # a bound on what the tables take while they are made
-_FLOAT_CYCLES = 2  # for each vector of a buffer, in each pass
-_COPYING_PASSES = 2  # into the buffer and out of it
-
-
-def _plan_transform(program: Program, size: int, dtype: np.dtype) -> Transform:
-    length = size
-    chirp_tables: list[Tensor | None] = [None, None]
-    require_memory(_BYTES_PER_SAMPLE * size, f"a transform of length {size}")
-    if factors(size, RADICES) is None:  # Bluestein: jk = (j² + k² - (k-j)²)/2 turns the transform into a convolution
-        length = min(factor << (ceil_div(2 * size - 1, factor) - 1).bit_length() for factor in (1, 3, 5))
-        chirp = roots_of_unity(np.arange(size) ** 2 % (2 * size), 2 * size)
-        wrapped = np.concatenate([chirp, np.zeros(length - 2 * size + 1), chirp[:0:-1]]).conj()
-        chirp_tables = [complex_table(program, values, dtype) for values in (chirp, np.fft.fft(wrapped) / length)]
-    radices = factors(length, RADICES) or []
-    roots = complex_table(program, roots_of_unity(np.arange(length), length), dtype)
-    return Transform(size, length, len(radices), program.constant(radices, np.int64), roots, *chirp_tables)
-
-
-def _transform_last_axis(key: Key, x: Tensor, y: Tensor, n: int) -> None:
-    """`x` and `y` are floats, of shape (signals, floats in a signal)."""
-    operation, norm = key.operation, key.mode
-    program, inverse, count = x.program, operation.startswith("i"), x.shape[0]
-    signal = "complex" if "r" not in operation else "real" if n % 2 else "paired"
-    transform = _plan_transform(program, n // 2 if signal == "paired" else n, x.dtype)
-    scale = n**-0.5 if norm is NormMode.ORTHO else 1 / n if inverse == (norm is NormMode.BACKWARD) else 1.0
-    turns = None
-    if signal == "paired":
-        turns = complex_table(program, -1j * roots_of_unity(np.arange(n // 4 + 1), n), x.dtype)
-        scale *= 1 if inverse else 0.5
-    floats = 2 * transform.length + 2
-    side_by_side = count > 1 and floats * lanes(x.dtype) * x.dtype.itemsize <= _MOST_BUFFER_BYTES
-    width = lanes(x.dtype) if side_by_side else 1
-    buffers = tuple(program.scratch(floats * width, x.dtype) for _ in range(2))
-    used = {"rfft": n, "irfft": 2 * (n // 2 + 1)}.get(operation, 2 * n)
-    rows, tasks = (
-        Rows(count, x.shape[1], min(used, x.shape[1]), y.shape[1], x.dtype.type(scale)),
-        ceil_div(count, width),
-    )
-    arguments = x, y, buffers, rows, transform, turns, Variant(width, inverse, signal)
-    cycles = tasks * floats * _FLOAT_CYCLES * (transform.passes + _COPYING_PASSES)
-    perform(key, Work(program, tasks, arguments, cycles))
+from .kernels import transform_rows
+from .planning import transform_last_axis
 
 
 def _as_floats(x: Tensor) -> Tensor:
@@ -97,7 +49,7 @@ def _plan_fourier(key: Key, x: Tensor, *, n: int, axis: int, read_as: np.dtype, 
     x = promoted(permuted(x, order), read_as)
     y = x.program.tensor((*x.shape[:-1], result.shape[axis]), result.dtype)
     if y.size:
-        _transform_last_axis(key, _as_floats(x), _as_floats(y), n)
+        transform_last_axis(key, _as_floats(x), _as_floats(y), n)
     return permuted(y, order)
 
 
@@ -109,23 +61,43 @@ def _fourier(function: Function) -> Function:
 
 @_fourier
 def fft(x: Any, n: int | None = None, axis: int = -1, norm: Any = "backward", *, out: Any = None) -> np.ndarray:
-    """The discrete Fourier transform of `x`, cropped or zero-padded to `n` samples. `norm` is a `NormMode`."""
+    """The discrete Fourier transform of `x`, cropped or zero-padded to `n` samples. `norm` is a `NormMode`.
+
+    y[k] = Σx[j]·e^(-2πi·jk/n), with the default `norm`.
+
+    Shapes: `x` (…, m, …) → (…, n, …), where n is m by default.
+    Raises: ValueError if the length of the transform is below 1, or `axis` is out of range.
+    """
     return call(fft, (x,), {"n": n, "axis": axis, "norm": norm}, out)
 
 
 @_fourier
 def ifft(x: Any, n: int | None = None, axis: int = -1, norm: Any = "backward", *, out: Any = None) -> np.ndarray:
-    """The inverse of `fft`."""
+    """The inverse of `fft`.
+
+    y[j] = Σx[k]·e^(2πi·jk/n)/n, with the default `norm`.
+
+    Shapes: `x` (…, m, …) → (…, n, …), where n is m by default.
+    Raises: ValueError if the length of the transform is below 1, or `axis` is out of range.
+    """
     return call(ifft, (x,), {"n": n, "axis": axis, "norm": norm}, out)
 
 
 @_fourier
 def rfft(x: Any, n: int | None = None, axis: int = -1, norm: Any = "backward", *, out: Any = None) -> np.ndarray:
-    """The first n // 2 + 1 terms of the `fft` of a real signal."""
+    """The first n // 2 + 1 terms of the `fft` of a real signal.
+
+    Shapes: `x` (…, m, …) → (…, n // 2 + 1, …), where n is m by default.
+    Raises: ValueError as `fft` does. TypeError if `x` is complex.
+    """
     return call(rfft, (x,), {"n": n, "axis": axis, "norm": norm}, out)
 
 
 @_fourier
 def irfft(x: Any, n: int | None = None, axis: int = -1, norm: Any = "backward", *, out: Any = None) -> np.ndarray:
-    """The inverse of `rfft`: a real signal of `n` samples, by default 2(m - 1) for m terms."""
+    """The inverse of `rfft`: a real signal of `n` samples, by default 2(m - 1) for m terms.
+
+    Shapes: `x` (…, m, …) → (…, n, …).
+    Raises: ValueError if the length of the transform is below 1, or `axis` is out of range.
+    """
     return call(irfft, (x,), {"n": n, "axis": axis, "norm": norm}, out)

@@ -1,175 +1,117 @@
-"""Stockham's FFT of any length. Each lane of a vector works on a signal of its own, so no pass shuffles."""
+"""The four transforms, of any length, as complex forward ones of a length that has only small factors."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Generic, NamedTuple
 
-from ..._primitives.map.walks import take
-from ..._primitives.stockham import Complex, stockham_pass, table_entry
-from ..._runtime.jit import In, Out, kernel
-from ..._simd import Pointer, Variable, cases, either, loop, minimum, store, traced, transpose, vector_of
+from ..._core.tensors import Array
+from ..._primitives.fft.butterflies import Complex
+from ..._runtime.jit import Written, kernel
+from ..._simd import Pointer, loop, minimum, splat, traced, when
 from ..._simd.runs import cover
-
-# Lengths that have other prime factors than these become a convolution of a length that has not.
-RADICES = (4, 2, 3, 5, 7)
+from .signals import Floats, Layout, Parts, Reader, Rows, Writer
 
 
-class Signals(NamedTuple):
-    """`width` signals side by side: for each sample a vector of real parts, then one of imaginary parts."""
+class Transform(NamedTuple, Generic[Array]):
+    """A complex one of `size` samples, done by one of `length`; the two differ for Bluestein's method.
 
-    start: Pointer
-    width: int
-
-    def read(self, index: Any) -> Complex:
-        return Complex(*(take(self.start + (2 * index + part) * self.width, self.width) for part in (0, 1)))
-
-    def write(self, index: Any, value: Complex) -> None:
-        for part, vector in enumerate(value):
-            store(self.start + (2 * index + part) * self.width, vector)
-
-    def factor(self, table: Pointer, index: Any) -> Complex:
-        return table_entry(table, index, self.width)
-
-
-class Transform(NamedTuple):
-    """A complex transform of `size` samples, done by passes over `length`; the two differ for Bluestein's method."""
+    Tables and buffers are `Parts` of `capacity` samples.
+    """
 
     size: int
     length: int
-    passes: int
-    radices: Any
-    roots: Any  # exp(-2πi·k/length)
-    chirp: Any
-    chirp_spectrum: Any
-
-
-class Rows(NamedTuple):
-    signals: int
-    x_stride: int  # in floats, as are the next two
-    x_used: int
-    y_stride: int
-    scale: Any
+    capacity: int
+    scale: float
+    turns: Array | None  # -i·e^(-πi·k/size)
+    chirp: Array | None
+    chirp_spectrum: Array | None
 
 
 @dataclass(frozen=True)
 class Variant:
-    width: int
     inverse: bool
     # "complex"; "real", of odd length; or "paired": real, with each two neighbours read as one complex sample.
     signal: str
 
 
-def _passes(x: Signals, spare: Signals, transform: Transform) -> tuple[Signals, Signals]:
-    """Transform `length` samples. Returns the buffer that holds the result, and the other one."""
-    first, second, done = Variable(x.start), Variable(spare.start), Variable(1)
-    for index in loop(transform.passes):
-        source, target, stride = Signals(first.value, x.width), Signals(second.value, x.width), done.value
-        for radix in cases(transform.radices[index], RADICES):
-            stockham_pass(source, target, transform.length, transform.roots, radix, stride)
-            done.value = stride * radix
-        first.value, second.value = target.start, source.start
-    return Signals(first.value, x.width), Signals(second.value, x.width)
+def _entry(layout: Layout, transform: Transform[Pointer], table: Pointer, k: int) -> Complex:
+    return Complex(layout.table_entry(table, k), layout.table_entry(table, k + transform.capacity))
 
 
-def _clear(x: Signals, start: Any, stop: Any) -> None:
-    """Zero the vectors from `start` to `stop`."""
-    for i in loop(start, stop):
-        store(x.start + i * x.width, vector_of([0] * x.width, x.start.dtype))
+def _by_chirps(layout: Layout, transform: Transform[Pointer], buffer: Parts, source: Reader, target: Writer) -> None:
+    """Bluestein's method: jk = (j² + k² - (k-j)²)/2 turns the transform into a convolution."""
+    entry, zeros = partial(_entry, layout, transform), splat(0, buffer.data)
+    for k in cover(transform.size, layout.samples):
+        buffer.write(k, source(k).times(entry(transform.chirp, k)))
+    for k in loop(transform.size, transform.length, layout.samples):
+        buffer.write(k, Complex(zeros, zeros))
+    for turn in loop(2):
+        layout.transform(buffer.read, buffer.write)
+        with when(turn == 0):
+            for k in loop(0, transform.length, layout.samples):
+                buffer.write(k, buffer.read(k).times(entry(transform.chirp_spectrum, k)).swapped())
+    for k in cover(transform.size, layout.samples):
+        target(k, buffer.read(k).swapped().times(entry(transform.chirp, k)))
 
 
-def _transformed(x: Signals, spare: Signals, transform: Transform) -> Signals:
-    """The forward transform of `size` samples."""
-    if transform.chirp is None:
-        return _passes(x, spare, transform)[0]
-    for k in loop(transform.size):
-        x.write(k, x.read(k).times(x.factor(transform.chirp, k)))
-    _clear(x, 2 * transform.size, 2 * transform.length)
-    x, spare = _passes(x, spare, transform)
-    for k in loop(transform.length):
-        x.write(k, x.read(k).times(x.factor(transform.chirp_spectrum, k)).conjugate())
-    x, spare = _passes(x, spare, transform)
-    for k in loop(transform.size):
-        x.write(k, x.read(k).conjugate().times(x.factor(transform.chirp, k)))
-    return x
+def _transform_signal(
+    x: Floats, y: Floats, layout: Layout, transform: Transform[Pointer], buffers: tuple[Pointer, ...], variant: Variant
+) -> None:
+    size, (inverse, signal) = transform.size, (variant.inverse, variant.signal)
+    spectrum, spare = (Parts(buffer, transform.capacity, layout.samples) for buffer in buffers)
+    dft = layout.transform if transform.chirp is None else partial(_by_chirps, layout, transform, spare)
 
+    def untangled(k: int) -> Complex:
+        """Between the spectrum of a real signal and that of its paired samples."""
+        here, mirror = spectrum.read(k), spectrum.read_backwards(size - k).conjugate()
+        turn = _entry(layout, transform, transform.turns, k)
+        return here + mirror + (here - mirror).times(turn.conjugate() if inverse else turn)
 
-def _untangle(x: Signals, size: Any, turns: Pointer) -> None:
-    """Between the spectrum of a real signal and that of its paired samples; `turns` decides which way."""
-    for k in loop(size // 2 + 1):
-        a, b = x.read(k), x.read(size - k).conjugate()
-        even, odd = a + b, (a - b).times(x.factor(turns, k))
-        x.write(size - k, (even - odd).conjugate())
-        x.write(k, even + odd)
+    def put(k: int, value: Complex) -> None:
+        write = y.write_real if inverse and signal == "real" else y.write
+        write(k, (value.swapped() if inverse else value).scaled(transform.scale))
 
-
-def _gather(rows: list[Pointer], x: Signals, count: Any) -> None:
-    for whole in either(count >= x.width):
-        for i in cover(count, x.width if whole else 1):
-            if whole:
-                for j, vector in enumerate(transpose([take(row + i, x.width) for row in rows])):
-                    store(x.start + (i + j) * x.width, vector)
-            else:
-                for lane, row in enumerate(rows):
-                    x.start[i * x.width + lane] = row[i]
-
-
-def _spread(x: Signals, rows: list[Pointer], count: Any, scale: Any) -> None:
-    for whole in either(count >= x.width):
-        for i in cover(count, x.width if whole else 1):
-            if whole:
-                for row, vector in zip(
-                    rows, transpose([take(x.start + (i + j) * x.width, x.width) for j in range(x.width)])
-                ):
-                    store(row + i, vector * scale)
-            else:
-                for lane, row in enumerate(rows):
-                    row[i] = x.start[i * x.width + lane] * scale
-
-
-def _conjugate(x: Signals, count: Any) -> None:
-    for k in loop(count):
-        x.write(k, x.read(k).conjugate())
+    if signal == "complex":
+        dft(lambda k: x.read(k).swapped() if inverse else x.read(k), put)
+    elif inverse:
+        for k in cover(size + 1, layout.samples):
+            spectrum.write(k, x.read(k))
+        # Of an odd length, the terms that are left out would double the real part of all but the first.
+        spectrum.keep_real(0, 0.5 if signal == "real" else 1)
+        spectrum.keep_real(size)
+        dft(lambda k: (spectrum.read(k) if signal == "real" else untangled(k)).swapped(), put)
+    else:
+        dft(x.read_real if signal == "real" else x.read, spectrum.write)
+        spectrum.write(size, spectrum.read(0))
+        for k in cover(y.used // 2, layout.samples):
+            put(k, spectrum.read(k) if signal == "real" else untangled(k))
 
 
 @traced
 def _transform_rows(
-    task: Any, x: Pointer, y: Pointer, buffers: Any, rows: Rows, transform: Transform, turns: Any, variant: Variant
+    first: int,
+    stop: int,
+    x: Rows[Pointer],
+    y: Rows[Pointer],
+    layout: Layout,
+    transform: Transform[Pointer],
+    buffers: tuple[Pointer, ...],
+    variant: Variant,
 ) -> None:
-    width, size = variant.width, transform.size
-    z, spare = (Signals(buffer, width) for buffer in buffers)
-    numbers = [minimum(task * width + lane, rows.signals - 1) for lane in range(width)]  # the last row fills the lanes
-    _gather([x + number * rows.x_stride for number in numbers], z, rows.x_used)
-    _clear(z, rows.x_used, 2 * size + 2)
-    if variant.inverse:  # the inverse transform is the conjugate of the conjugate's forward transform
-        _conjugate(z, size + 1)
-        if variant.signal != "complex":
-            _clear(z, 1, 2)
-        if variant.signal == "paired":
-            _clear(z, 2 * size + 1, 2 * size + 2)
-            _untangle(z, size, turns)
-        elif variant.signal == "real":
-            for k in loop(1, (size + 1) // 2):
-                z.write(size - k, z.read(k).conjugate())
-    elif variant.signal == "real":
-        _clear(spare, 0, 2 * size)
-        for k in loop(size):
-            store(spare.start + 2 * k * width, take(z.start + k * width, width))
-        z, spare = spare, z
-
-    z = _transformed(z, spare, transform)
-
-    if variant.inverse and variant.signal == "real":
-        for k in loop(size):
-            store(z.start + k * width, z.read(k).real)
-    elif variant.inverse:
-        _conjugate(z, size)
-    elif variant.signal == "paired":
-        z.write(size, z.read(0))
-        _untangle(z, size, turns)
-    _spread(z, [y + number * rows.y_stride for number in numbers], rows.y_stride, rows.scale)
+    for source, target in layout.signals(x, y, first, stop):
+        _transform_signal(source, target, layout, transform, buffers, variant)
 
 
 @kernel
 def transform_rows(
-    task: int, x: In, y: Out, buffers: Any, rows: Rows, transform: Transform, turns: Any, variant: Variant
+    task: int,
+    per_task: int,
+    signals: int,
+    x: Rows[Pointer],
+    y: Written[Rows[Pointer]],
+    layout: Written[Layout],
+    transform: Transform[Pointer],
+    buffers: Written[tuple[Pointer, ...]],
+    variant: Variant,
 ) -> None:
-    _transform_rows(task, x, y, buffers, rows, transform, turns, variant)
+    _transform_rows(task * per_task, minimum((task + 1) * per_task, signals), x, y, layout, transform, buffers, variant)

@@ -58,6 +58,7 @@ class Basis(NamedTuple):
     cycles: float  # of transforming one tile, a vector wide
     gain: float  # how much it amplifies roundings: see `noise`
     transforms: Callable[[], Transforms]
+    flat_gain: float = 8
 
     @property
     def x_parts(self) -> int:

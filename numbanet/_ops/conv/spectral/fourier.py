@@ -1,131 +1,84 @@
-"""Correlation through the FFT, of whole images or of overlapping tiles. Real data needs only half the spectrum.
+"""Correlation through the FFT, of whole images or of overlapping tiles, with a channel in each lane.
 
-Along the width, even and odd cells are the real and imaginary parts of a transform of half the length.
+The data is real, so the second half of each row is the imaginary part of the first.
 """
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ...._primitives.product.copies import zero_matrix
+from ...._core.casts import fill_span
+from ...._core.dispatch import Candidate
+from ...._core.windows import ceil_div
+from ...._primitives.fft.butterflies import Complex, point, read, write
+from ...._primitives.fft.passes import Passes, fast_length, plan_passes, run_passes
 from ...._primitives.product.sinks import Sink, bias_vector, writers
-from ...._primitives.stockham import table_entry
 from ...._runtime.jit import routine
-from ...._simd import (
-    TARGET,
-    Pointer,
-    either,
-    lanes,
-    load,
-    loop,
-    store,
-    traced,
-    when,
-    where,
-)
+from ...._simd import TARGET, Pointer, lanes, load, loop, store, traced, when, where
 from ..geometry import Geometry
+from ..planar.kernels import correlate_tile
+from ..planar.recipes import TILE_RATIOS, planar_recipes
 from ..problems import Four, Problem
-from ..staging import dot, grid
+from ..staging import dense_steps, dot, grid
 from .bases import Basis, Spectrum, Tile, Transforms
-from .fft import Fft, Line, dense_line, fast_length, new_fft, root_table, swapped, transform_line
-from .offers import offer_bases
+from .offers import offer_bases, stride_refusal
 
-_GAIN = 12.0  # it grows only as the root of the logarithm of the length
+_GAIN, _FLAT_GAIN = 12.0, 16.0  # they grow only with the logarithm of the length
 _TILE_CYCLES = 300  # to start a tile's transform
-# For each point: copying and untangling it, each doubling of the points, and a half spectrum beyond the core's cache.
-_POINT_CYCLES, _DOUBLING_CYCLES, _MISS_CYCLES = 18, 2.2, 25
+# For each point: copying it, each doubling of the points, and for a tile's share beyond the core's cache.
+_POINT_CYCLES, _DOUBLING_CYCLES, _MISS_CYCLES = 18, 2.2, 45
+_HELD_VECTORS = 10  # for each point: the line, the spectra of x and y, and the cells
 
 
 class Transform(NamedTuple):
     apply: Any
-    axes: tuple[Fft, Fft, Fft]  # depth, height and half the width
-    roots: Any  # of the whole width
+    passes: Passes[Any]
+    lengths: Four  # of the line, so with half the width
     extent: Four  # of the tile that is analysed; beyond it are zeros
     third_part: bool
-    half_spectrum: Any
-    row: Any
-    work: Any
+    line: Any
 
 
-def _columns(transform: Transform) -> Any:
-    return transform.axes[2].length + 1
-
-
-def _spectrum_row(transform: Transform, plane: Any, row: Any) -> Line:
-    start = (plane * transform.axes[1].length + row) * _columns(transform) * 2 * lanes(transform.row)
-    return dense_line(transform.half_spectrum + start)
-
-
-def _transform_columns(transform: Transform, inverse: bool) -> None:
-    depth, height, _ = transform.axes
-    element = 2 * lanes(transform.row)
-    for plan, blocks, step in (
-        (depth, 1, height.length * _columns(transform)),
-        (height, depth.length, _columns(transform)),
-    ):
-        with when(plan.length > 1):
-            for block, column in grid((blocks, step)):
-                start = transform.half_spectrum + (block * plan.length * step + column) * element
-                line = Line(start, step * element, lanes(start))
-                transform_line(plan, *[swapped(line) if inverse else line] * 2, transform.work)
-
-
-def _untangle(transform: Transform, source: Line, target: Line, inverse: bool) -> None:
-    """Between the transform of the interleaved halves and that of the real line; each way is the other's mirror."""
-    half = transform.axes[2].length
-    for k in loop(half if inverse else half + 1):
-        here, there = (k, half - k) if inverse else (where(k == half, 0, k), where(k == 0, 0, half - k))
-        value, mirror = source.read(here), source.read(there).conjugate()
-        root = table_entry(transform.roots, k, source.width)
-        turned = (value - mirror).times(root.conjugate() if inverse else root).times_i()
-        target.write(k, value + mirror + turned if inverse else (value + mirror - turned).scaled(0.5))
-
-
-def _points(transform: Transform) -> Any:
-    return transform.axes[0].length * transform.axes[1].length * _columns(transform)
+def _cells(transform: Transform, extent: Four) -> Iterator[tuple[Four, Pointer]]:
+    """Each cell in a corner of the tile, and its place in the line."""
+    half, steps = transform.lengths[3], dense_steps(transform.lengths, 1)
+    for row in grid(extent[1:3]):
+        start = point(transform.line, dot(row, steps[1:]))
+        for cell in loop(extent[3]):
+            yield (*row, cell), start + where(cell < half, 2 * cell, 2 * (cell - half) + 1) * lanes(start)
 
 
 @traced
 def _analyse(transform: Transform, tile: Pointer, steps: Four, width: int, spectrum: Spectrum) -> None:
-    (depth, height, half), extent, size, row = transform.axes, transform.extent, lanes(tile), dense_line(transform.row)
-    for lane in loop(0, width, size):
-        for d, h in grid((depth.length, height.length)):
-            for is_inside in either((d < extent[1]) & (h < extent[2])):
-                if not is_inside:
-                    zero_matrix(1, _columns(transform) * 2 * size, _spectrum_row(transform, d, h).data, 0)
-                    continue
-                for cell in loop(extent[3]):
-                    store(row.data + cell * size, load(tile + lane + dot((d, h, cell), steps[1:])))
-                zero_matrix(1, (2 * half.length - extent[3]) * size, row.data + extent[3] * size, 0)
-                transform_line(half, row, row, transform.work)
-                _untangle(transform, row, _spectrum_row(transform, d, h), False)
-        _transform_columns(transform, False)
-        target = Line(spectrum.data + lane, spectrum.point_step, spectrum.part_step)
-        for point in loop(_points(transform)):
-            value = dense_line(transform.half_spectrum).read(point)
-            target.write(point, value)
+    line, points = transform.line, math.prod(transform.lengths)
+    for lane in loop(0, width, lanes(tile)):
+        with when(math.prod(transform.extent[1:]) < 2 * points):
+            fill_span(line, 2 * points * lanes(line), 0)
+        for cell, place in _cells(transform, transform.extent):
+            store(place, load(tile + lane + dot(cell, steps[1:])))
+        run_passes(transform.passes, line, "forward")
+        for index in loop(points):
+            value, target = read(line, index), spectrum.data + lane + index * spectrum.point_step
+            store(target, value.real)
+            store(target + spectrum.part_step, value.imag)
             with when(transform.third_part):
-                store(target.data + point * target.step + 2 * target.gap, -value.real)
+                store(target + 2 * spectrum.part_step, -value.real)
 
 
 @traced
 def _synthesise(transform: Transform, spectrum: Spectrum, width: int, sink: Sink, steps: Four, extent: Four) -> None:
-    (depth, height, half), size, row = transform.axes, lanes(sink.data), dense_line(transform.row)
-    scale = 1.0 / (depth.length * height.length * 2 * half.length)
-    for lane in loop(0, width, size):
-        source = Line(spectrum.data + lane, spectrum.point_step, spectrum.part_step)
-        for point in loop(_points(transform)):
-            dense_line(transform.half_spectrum).write(point, source.read(point))
-        _transform_columns(transform, True)
+    line, points = transform.line, math.prod(transform.lengths)
+    scale = 1.0 / points
+    for lane in loop(0, width, lanes(line)):
+        for index in loop(points):
+            source = spectrum.data + lane + index * spectrum.point_step
+            write(line, index, Complex(load(source), load(source + spectrum.part_step)))
+        run_passes(transform.passes, line, "inverse")
         bias = bias_vector(sink, lane, 0, width - lane)
-        for d, h in grid(extent[1:3]):
-            _untangle(transform, _spectrum_row(transform, d, h), row, True)
-            transform_line(half, swapped(row), swapped(row), transform.work)
-            for put in writers(sink):
-                for cell in loop(extent[3]):
-                    value = load(row.data + cell * size) * scale
-                    put(lane + dot((d, h, cell), steps[1:]), value, bias, width - lane)
+        for put in writers(sink):
+            for cell, place in _cells(transform, extent):
+                put(lane + dot(cell, steps[1:]), load(place) * scale, bias, width - lane)
 
 
 @routine
@@ -139,11 +92,10 @@ def synthesise(transform: Transform, spectrum: Spectrum, width: int, sink: Sink,
 
 
 def _transforms(problem: Problem, lengths: Four, tile: Four, points: int) -> Transforms:
-    program, dtype, element = problem.program, problem.dtype, 2 * problem.lanes
-    depth, height, half = (new_fft(program, length, dtype) for length in (lengths[1], lengths[2], lengths[3] // 2))
-    scratch = [program.scratch(count * element, dtype) for count in (points, half.length, 2 * max(lengths))]
+    passes = plan_passes(problem.program, lengths, problem.dtype, real_axis=3)
     reach = tuple(outputs + taps - 1 for outputs, taps in zip(tile, problem.kernel))
-    of_x = Transform(analyse, (depth, height, half), root_table(program, lengths[3], dtype), reach, True, *scratch)
+    line = problem.program.scratch(2 * points * problem.lanes, problem.dtype)
+    of_x = Transform(analyse, passes, lengths, reach, True, line)
     back = of_x._replace(apply=synthesise)
     return Transforms(
         of_x,
@@ -157,17 +109,15 @@ def _transforms(problem: Problem, lengths: Four, tile: Four, points: int) -> Tra
 def _basis(problem: Problem, wanted: Four) -> Basis:
     """The basis whose tiles hold at least `wanted` outputs."""
     reach = [outputs + taps - 1 for outputs, taps in zip(wanted, problem.kernel)]
-    lengths = 1, fast_length(reach[1]), fast_length(reach[2]), 2 * fast_length(-(-reach[3] // 2))
-    tile = tuple(
-        min(length - taps + 1, outputs) for length, taps, outputs in zip(lengths, problem.kernel, problem.outputs)
-    )
-    points = lengths[1] * lengths[2] * (lengths[3] // 2 + 1)
-    beyond_cache = 2 * points * TARGET.vector_bytes > TARGET.cache_bytes
+    lengths = 1, fast_length(reach[1]), fast_length(reach[2]), fast_length(ceil_div(reach[3], 2))
+    sides, points = (*lengths[:3], 2 * lengths[3]), math.prod(lengths)
+    tile = tuple(min(side - taps + 1, outputs) for side, taps, outputs in zip(sides, problem.kernel, problem.outputs))
+    beyond_cache = max(1 - TARGET.cache_bytes / (_HELD_VECTORS * points * TARGET.vector_bytes), 0)
     cycles = _TILE_CYCLES + points * (
         _POINT_CYCLES + _DOUBLING_CYCLES * math.log2(points) + _MISS_CYCLES * beyond_cache
     )
     transforms = functools.partial(_transforms, problem, lengths, tile, points)
-    return Basis(Tile(tile, (1, 1, 1, 1)), points, 2, cycles, _GAIN, transforms)
+    return Basis(Tile(tile, (1, 1, 1, 1)), points, 2, cycles, _GAIN, transforms, _FLAT_GAIN)
 
 
 def _whole(problem: Problem) -> Iterator[Basis]:
@@ -177,9 +127,9 @@ def _whole(problem: Problem) -> Iterator[Basis]:
 def _tiles(problem: Problem) -> Iterator[Basis]:
     """Tiles of up to a few times the kernel, however large the image."""
     sizes = set()
-    for ratio in 0.5, 1, 2, 4, 8:
+    for ratio in 0.5, 1, 2, 4:
         counts = [
-            max(round(n / (ratio * max(taps, 4))), 1) if taps > 1 else n
+            max(round(n / (ratio * max(taps - 1, 2))), 1) if taps > 1 else n
             for n, taps in zip(problem.outputs, problem.kernel)
         ]
         sizes.add(tuple(-(-n // count) for n, count in zip(problem.outputs, counts)))
@@ -190,5 +140,20 @@ def _limits(geometry: Geometry) -> str | None:
     return "it needs dilation 1" if any(axis.dilation > 1 for axis in geometry.axes) else None
 
 
-offer_bases("FFT", _whole, _limits, is_fused=False)
-offer_bases("FFT_TILING", _tiles, _limits, is_fused=True)
+def _least_cycles(problem: Problem) -> float:
+    """As if no two tiles overlapped."""
+    points = problem.groups * math.prod(problem.outputs) / 2
+    vectors = ceil_div(problem.channels, problem.lanes), ceil_div(problem.filters, problem.lanes)
+    return points * ((_POINT_CYCLES + 4 * _DOUBLING_CYCLES) * sum(vectors) + 2 * problem.channels * vectors[1])
+
+
+def _offer(name: str, bases: Callable[[Problem], Iterator[Basis]], ratios: Sequence[float], *, is_fused: bool) -> None:
+    def refusal(problem: Problem) -> str | None:
+        return stride_refusal(problem.geometry) or _limits(problem.geometry)
+
+    planar = Candidate(correlate_tile, functools.partial(planar_recipes, ratios), refusal)
+    offer_bases(name, bases, _limits, planar, is_fused=is_fused, least_cycles=_least_cycles)
+
+
+_offer("FFT", _whole, [math.inf], is_fused=False)
+_offer("FFT_TILING", _tiles, TILE_RATIOS, is_fused=True)

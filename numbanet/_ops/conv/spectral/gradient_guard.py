@@ -36,7 +36,7 @@ from ..problems import FilterGradient, Filters, Four, Strides
 from ..staging import Box, box_at, dot, grid
 from ..windows import Boxes, box_choices
 from .bases import Basis
-from .noise import FLAT_NOISE, Promise, promise, redone_share
+from .noise import Promise, promise, redone_share
 
 _BOX_CELLS = 8192  # so that the cache holds a box while one vector of its channels after another is read
 _MOST_RUNS = 16  # tasks of a survey, whose findings the judge goes through for each channel
@@ -193,7 +193,7 @@ def guarded(problem: FilterGradient, basis: Basis, recipe: Recipe) -> Recipe:
         sizes, whole = tuple(axis.size for axis in problem.axes), Box((0, 0, 0, 0), problem.outputs)
         x = _emit_survey(problem.x, sizes, problem.x_strides, groups * problem.channels, core)
         dy = _emit_survey(problem.dy, problem.outputs, problem.y_strides, groups * problem.filters, whole)
-        numbers = basis.gain + FLAT_NOISE, abs(problem.sink.scale)
+        numbers = basis.gain + basis.flat_gain, abs(problem.sink.scale)
         trial = Trial(promise(problem.dtype), *numbers, problem.channels, problem.filters)
         marks, flag = new_marks(program, groups * problem.channels), program.new_flag()
         arguments = x, dy, problem.w, trial, program.scratch(2 * _JUDGED_CHANNELS, "float64"), marks.data

@@ -1,13 +1,14 @@
 """What `auto` promises, and how much rounding noise a transform may put into any output of a tile.
 
-    noise = peak · u · (gain·T + FLAT_NOISE·Σ|w|) · growth
+    noise = peak · u · (gain·T + flat_gain·Σ|w|) · growth
 
-`peak` is the largest |x| in the tile, u the unit roundoff and `gain` the basis's own. T = Σ ‖a channel's kernel‖₂ is
+`peak` is the largest |x| in the tile, u the unit roundoff and the gains the basis's own. T = Σ ‖a channel's kernel‖₂ is
 small for kernels that spread their weight over the taps. `growth` is for the sum over the channels, whose roundings
 add up at random, or all to one side where the same term comes again and again. The constants cover the largest
 errors found on the worst data and weights known, which `tests/test_conv_promises.py` keeps.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -24,7 +25,8 @@ from ..packing import FilterBlocks
 from ..problems import Correlation
 from .bases import Basis
 
-FLAT_NOISE = 8
+# An output's error over (the largest |x| in its window)·Σ|w|, and over its own size where nothing is negative.
+TOLERANCES = {np.dtype(np.float32): (1e-4, 1e-3), np.dtype(np.float64): (1e-12, 1e-9)}
 _CHANNELS_TO_DOUBLE = 24  # of equal terms; or their square, of unequal ones
 _HEADROOM = 2.0**36  # no value inside a transform is this many times peak·Σ|w|
 
@@ -37,9 +39,10 @@ class Promise(NamedTuple):
     ceiling: float  # of peak·Σ|w|; a transform may overflow beyond it
 
 
+@functools.cache
 def promise(dtype: np.dtype) -> Promise:
     numbers = np.finfo(dtype)
-    of_window, of_output = (1e-4, 1e-3) if dtype == np.float32 else (1e-12, 1e-9)
+    of_window, of_output = TOLERANCES[dtype]
     roundoff = float(numbers.eps) / 2
     # An output that only just passes may itself be too large by its noise.
     return Promise(of_window / roundoff, of_output / (1 + of_output) / roundoff, float(numbers.max) / _HEADROOM)
@@ -50,7 +53,7 @@ def redone_share(basis: Basis, dtype: np.dtype, concentration: float) -> float:
 
     In trained ResNets, the share of tiles whose peak is r times their smallest window's is about r⁻³ or a little more.
     """
-    return min((basis.gain * concentration + FLAT_NOISE) / promise(dtype).of_window, 1) ** 3
+    return min((basis.gain * concentration + basis.flat_gain) / promise(dtype).of_window, 1) ** 3
 
 
 # Tallies are sums over a chunk of each filter's channels: tallies[panel, chunk, which, filter].
@@ -93,6 +96,7 @@ LEAST_WINDOW, LARGEST_PEAK, HAS_FLOORS, LIMITS = range(4)
 class Rating(NamedTuple):
     promise: Promise
     gain: float
+    flat_gain: float
     scale: float
     terms: int  # of the sum at a point of the spectrum
     filters: int
@@ -116,7 +120,7 @@ def rate_filters(task: int, tallies: In, rating: Rating, limits: Out, floors: Ou
             # The first channel of a chunk is compared with nothing. And ‖w‖₂² ≤ max|w|·Σ|w|, which cannot overflow.
             repeats = repeated / total * rating.chunk / (rating.chunk - 1) if rating.chunk > 1 else 1.0
             growth = 1 + (sqrt(1.0 * rating.terms) + repeats * rating.terms) / _CHANNELS_TO_DOUBLE
-            noise = (rating.gain * sqrt(peaks / total) + FLAT_NOISE) * growth
+            noise = (rating.gain * sqrt(peaks / total) + rating.flat_gain) * growth
             least_window = maximum(least_window, noise / rating.promise.of_window)
             heaviest = maximum(heaviest, total if total == total else math.inf)
             floor = noise / rating.promise.of_output * total * rating.scale if lowest == 0 else 0.0
@@ -134,6 +138,6 @@ def emit_rating(problem: Correlation, basis: Basis, tallies: Tallies) -> tuple[T
     program, dtype = problem.program, problem.dtype
     limits, floors = (program.tensor((problem.groups, count), dtype) for count in (LIMITS, problem.filters))
     sizes = basis.parts * problem.channels, problem.filters, tallies.data.shape[1], tallies.chunk
-    rating = Rating(promise(dtype), basis.gain, abs(problem.sink.scale), *sizes)
+    rating = Rating(promise(dtype), basis.gain, basis.flat_gain, abs(problem.sink.scale), *sizes)
     program.step(rate_filters, problem.groups, tallies.data, rating, limits, floors, cycles=tallies.data.size)
     return limits, floors
