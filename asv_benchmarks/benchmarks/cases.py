@@ -68,7 +68,9 @@ def _arguments(problem: Problem, data_format: str | None) -> tuple[list, dict[st
     for name, order in {"x_shape": layout, "w_shape": filter_format}.items():
         if name in options:
             options[name] = tuple(options[name][axis] for axis in axis_order(order, len(options[name])))
-    if layout != "NCHW":
+    if operation == "resize" and arrays[0].ndim == 3:  # which NCHW leaves ambiguous
+        options["data_format"] = layout.replace("H", "")
+    elif layout != "NCHW":
         options["data_format"] = layout
     if filter_format != "OIHW" and operation in (*CONVOLUTIONS, "conv_transpose"):
         options["filter_format"] = filter_format

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from .problem import CONVOLUTIONS
 from .workloads import WORKLOADS, Call, Workload, suited
 
+_STEADY = [workload.problem for workload in WORKLOADS if not workload.is_mean]
+
 
 class Modes(NamedTuple):
     operations: str
@@ -23,7 +25,7 @@ class Modes(NamedTuple):
                 if operation in CONVOLUTIONS:
                     yield Workload("", suited(operation, member), Call.PREPARED)
                 else:
-                    first = next(each.problem for each in WORKLOADS if each.problem.operation == operation)
+                    first = next(problem for problem in _STEADY if problem.operation == operation)
                     yield Workload("", first.without("indices").using(**{self.keyword: f"{self.enum}.{member}"}))
 
 
