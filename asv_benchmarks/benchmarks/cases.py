@@ -21,7 +21,7 @@ from .workloads import Call, Workload
 VERSION = nn.__version__
 COMPILED_STEPS = 1000
 TIME_STEPS = 100
-_FILTER_SECOND = ("conv", "conv_transpose", "conv_backward_data")
+_FILTER_SECOND = ("conv", "conv_integer", "conv_transpose", "conv_backward_data")
 
 
 def cases(workload: Workload, threads: int | None = None) -> dict[str, Case]:
@@ -72,7 +72,7 @@ def _arguments(problem: Problem, data_format: str | None) -> tuple[list, dict[st
         options["data_format"] = layout.replace("H", "")
     elif layout != "NCHW":
         options["data_format"] = layout
-    if filter_format != "OIHW" and operation in (*CONVOLUTIONS, "conv_transpose"):
+    if filter_format != "OIHW" and operation in (*CONVOLUTIONS, *_FILTER_SECOND):
         options["filter_format"] = filter_format
     if options.pop("indices", False):
         options["indices"] = nn.pool(arrays[0], return_indices=True, **options)[1]

@@ -185,6 +185,8 @@ def operands(problem: Problem) -> tuple[list[np.ndarray], dict[str, Any]]:
         case "scatter":  # along axis 0, no cell twice
             rows = random.random(x.shape).argsort(axis=0)[: len(arrays[1])]
             return [x, np.ascontiguousarray(rows), arrays[1]], options
+        case "dequantize" | "matmul_integer" | "conv_integer":
+            return [(array * 40).clip(-128, 127).astype(np.int8) for array in arrays], options
         case "log":
             return [np.abs(x) + dtype.type(0.125)], options
         case "fft" | "ifft" | "irfft":

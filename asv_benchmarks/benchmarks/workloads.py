@@ -143,7 +143,7 @@ ELEMENTWISE = [
 ]
 
 MOSTLY_PADDING = "conv 8x16x12x221 16x16x31x5 padding=90,0 dilation=6"
-# With these, every public operation has a row.
+# With these and the next, every public operation has a row.
 REMAINING = [
     "conv_transpose 1x128x28x28 128x64x4x4 stride=2 padding=1",
     MOSTLY_PADDING,
@@ -173,6 +173,11 @@ REMAINING = [
     *(f"{operation} 256x1024" for operation in ("fft", "ifft", "rfft")),
     "irfft 256x513",
     "lsh_projection 16x8 256x4 kind=dense",
+]
+INTEGER_FUNCTIONS = [
+    *(f"{operation} {_MAP} scale=0.03125" for operation in ("quantize", "dequantize")),
+    "matmul_integer 128x384 384x1536",
+    "conv_integer 1x64x56x56 64x64x3x3 padding=1",
 ]
 PLANNED = [
     "chain 2048x2048",
@@ -302,6 +307,7 @@ GROUPS = {
     "softmax": Group("Softmax", ENGINES, _FUNCTION, SOFTMAX),
     "elementwise": Group("Elementwise and tensor", (*ENGINES, "numpy"), _FUNCTION, ELEMENTWISE),
     "remaining": Group("Remaining operations", ("pytorch", "numpy"), _FUNCTION, REMAINING),
+    "integer-functions": Group("Integer functions", (), _FUNCTION, INTEGER_FUNCTIONS),
     "planned": Group("Planned functions", ("pytorch", "numpy"), (Call.PLAN,), PLANNED),
     "tiny-function": Group("Tiny calls: function", PYTORCH, _FUNCTION, TINY),
     "tiny-plan": Group("Tiny calls: plan", PYTORCH, (Call.PLAN,), TINY),
