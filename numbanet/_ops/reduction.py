@@ -92,7 +92,11 @@ def _sample(a: Arrays) -> dict[str, object]:
 def reduce(
     x: Any, mode: Any, axis: Any = None, *, keepdims: bool = False, coeff: float = 1, out: np.ndarray | None = None
 ) -> np.ndarray:
-    """`coeff` times the reduction of `x` over one axis, several or (by default) all. `mode` is a `ReduceMode`."""
+    """`coeff` times the reduction of `x` over one axis, several or (by default) all. `mode` is a `ReduceMode`.
+
+    Shapes: The result has the shape of `x` without `axis`, or under `keepdims` with a size of 1 there.
+    Raises: ValueError for an unknown mode, or an axis that is out of range or named twice.
+    """
     return call(reduce, (x,), {"mode": mode, "axis": axis, "keepdims": keepdims, "coeff": coeff}, out)
 
 
@@ -107,5 +111,11 @@ def reduce_backward(
     coeff: float = 1,
     out: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The gradient of `reduce` with respect to `x`. Tied maxima and minima share it equally."""
+    """The gradient of `reduce` with respect to `x`. Tied maxima and minima share it equally.
+
+    It is coeff·dy times the slope of the reduction: 1 for a sum, 1/n for a mean, x/y for L2, and so on.
+
+    Shapes: `dy` has the shape of the forward result, and the gradient has that of `x`.
+    Raises: ValueError as `reduce` does, or if `dy` has another shape.
+    """
     return call(reduce_backward, (x, dy), {"mode": mode, "axis": axis, "keepdims": keepdims, "coeff": coeff}, out)

@@ -181,6 +181,10 @@ def plan(operation: Callable[..., Any], *args: Any, **options: Any) -> Plan:
 
     It may be any function written with numbanet's functions and NumPy's operators, functions and indexing. It is
     called once, with stand-ins. The other arrays, passed or captured, are copied.
+
+    Shapes: The plan takes arrays of the shapes of its `Input`s, and any size where one is None.
+    Raises: TypeError for what cannot be planned, such as a branch on a value. ValueError if there is no `Input`.
+        Whatever the function raises for these shapes.
     """
     if not callable(operation):
         raise TypeError(f"operation must be a function, such as nn.conv or one of your own, not {operation!r}")

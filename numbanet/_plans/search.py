@@ -52,7 +52,13 @@ def find_conv_algorithms(
     data_format: Any = "NCHW",
     filter_format: Any = "OIHW",
 ) -> list[AlgorithmTiming]:
-    """Time a plan of every algorithm of a direction on random data. The fastest comes first, and refusals last."""
+    """Time a plan of every algorithm of a direction on random data. The fastest comes first, and refusals last.
+
+    Each record has `algorithm`, `seconds`, `workspace_bytes` and, for a refusal, `reason`.
+
+    Shapes: `x_shape` and `w_shape` are those of `conv`'s arrays, in every direction.
+    Raises: ValueError as `conv` does, or unless `direction` is "forward", "backward_data" or "backward_filter".
+    """
     if not isinstance(direction, str) or direction.lower() not in _DIRECTIONS:
         raise ValueError(f"direction must be one of {', '.join(_DIRECTIONS)}, not {direction!r}")
     options = geometry_options(stride, padding, padding_mode, dilation, groups, data_format, filter_format)

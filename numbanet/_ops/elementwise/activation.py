@@ -147,6 +147,9 @@ def activation(
 
     `alpha` and `beta` replace the kind's defaults. `axis` is the one that a softmax runs over or a gated unit halves,
     and `gate` says which half is activated. A parameter that the kind does not use is refused.
+
+    Shapes: The result has the shape of `x`, with half of `axis` for a gated unit.
+    Raises: ValueError for an unknown kind, a parameter that is NaN or unused, or a gated axis of odd size.
     """
     return call(activation, (x,), {"kind": kind, "alpha": alpha, "beta": beta, "axis": axis, "gate": gate}, out)
 
@@ -174,6 +177,11 @@ def activation_backward(
     """The gradient of `activation` with these options, from its input `x` and the gradient `dy` of its result.
 
     Given that result as `y`, sigmoid, tanh and the softmax kinds do not compute it again. Other kinds need only `x`.
+
+    For an elementwise kind f, it is dy·f′(x).
+
+    Shapes: `dy` and `y` have the shape of the forward result, and the gradient has that of `x`.
+    Raises: ValueError as `activation` does, or if `dy` or `y` has another shape.
     """
     options = {"kind": kind, "alpha": alpha, "beta": beta, "axis": axis, "gate": gate}
     return call(activation_backward, (x, dy, y), options, out)
@@ -181,37 +189,61 @@ def activation_backward(
 
 @shortcut(activation, Sample())
 def relu(x: Any, *, out: np.ndarray | None = None) -> np.ndarray:
-    """max(x, 0). NaN stays NaN, and integers keep their dtype."""
+    """max(x, 0). NaN stays NaN, and integers keep their dtype.
+
+    Shapes: The result has the shape of `x`.
+    Raises: TypeError if `x` is complex.
+    """
     return call(activation, (x,), {"kind": "relu"}, out)
 
 
 @shortcut(activation, Sample())
 def leaky_relu(x: Any, alpha: float = 0.01, *, out: np.ndarray | None = None) -> np.ndarray:
-    """x where it is positive, and alpha·x elsewhere."""
+    """x where it is positive, and alpha·x elsewhere.
+
+    Shapes: The result has the shape of `x`.
+    Raises: ValueError if `alpha` is NaN. TypeError if `x` is complex.
+    """
     return call(activation, (x,), {"kind": "leaky_relu", "alpha": alpha}, out)
 
 
 @shortcut(activation, Sample())
 def sigmoid(x: Any, *, out: np.ndarray | None = None) -> np.ndarray:
-    """1 / (1 + e^-x)."""
+    """1 / (1 + e^-x).
+
+    Shapes: The result has the shape of `x`.
+    Raises: TypeError if `x` is complex.
+    """
     return call(activation, (x,), {"kind": "sigmoid"}, out)
 
 
 @shortcut(activation, Sample())
 def tanh(x: Any, *, out: np.ndarray | None = None) -> np.ndarray:
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent.
+
+    Shapes: The result has the shape of `x`.
+    Raises: TypeError if `x` is complex.
+    """
     return call(activation, (x,), {"kind": "tanh"}, out)
 
 
 @shortcut(activation, Sample())
 def gelu(x: Any, approximate: bool = False, *, out: np.ndarray | None = None) -> np.ndarray:
-    """x·Φ(x), or with `approximate` its tanh form."""
+    """x·Φ(x), or with `approximate` its tanh form.
+
+    Shapes: The result has the shape of `x`.
+    Raises: TypeError if `x` is complex.
+    """
     return call(activation, (x,), {"kind": "gelu_tanh" if read_flag("approximate", approximate) else "gelu"}, out)
 
 
 @shortcut(activation, Sample())
 def silu(x: Any, *, out: np.ndarray | None = None) -> np.ndarray:
-    """x·sigmoid(x)."""
+    """x·sigmoid(x).
+
+    Shapes: The result has the shape of `x`.
+    Raises: TypeError if `x` is complex.
+    """
     return call(activation, (x,), {"kind": "silu"}, out)
 
 
@@ -231,11 +263,19 @@ offer("log", MAP)
 
 @_elementary(curves.EXP, lambda dy, y, x: {"x": dy * y})
 def exp(x: Any, *, out: np.ndarray | None = None) -> np.ndarray:
-    """e^x."""
+    """e^x.
+
+    Shapes: The result has the shape of `x`.
+    Raises: TypeError if `x` is complex.
+    """
     return call(exp, (x,), {}, out)
 
 
 @_elementary(curves.LOG, lambda dy, y, x: {"x": dy / x})
 def log(x: Any, *, out: np.ndarray | None = None) -> np.ndarray:
-    """The natural logarithm: -inf at 0, and NaN below."""
+    """The natural logarithm: -inf at 0, and NaN below.
+
+    Shapes: The result has the shape of `x`.
+    Raises: TypeError if `x` is complex.
+    """
     return call(log, (x,), {}, out)

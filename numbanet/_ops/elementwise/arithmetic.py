@@ -75,6 +75,9 @@ def eltwise(arrays: Any, mode: Any, *, out: np.ndarray | None = None) -> np.ndar
     """The product, sum or maximum of any number of arrays, cell by cell. `mode` is an `EltwiseMode`.
 
     Shapes broadcast and dtypes combine as in NumPy.
+
+    Shapes: The result has the shape to which `arrays` broadcast.
+    Raises: ValueError if there are none, or they do not broadcast. TypeError if one is complex.
     """
     return call(eltwise, read_arrays(arrays), {"mode": mode}, out)
 
@@ -99,13 +102,21 @@ def _of_two(
 
 @_of_two(total, lambda dy, a, b: (dy, dy), is_public=True)
 def add(a: Any, b: Any, *, out: np.ndarray | None = None) -> np.ndarray:
-    """a + b, with NumPy's broadcasting and dtypes."""
+    """a + b, with NumPy's broadcasting and dtypes.
+
+    Shapes: `a` and `b` broadcast together.
+    Raises: ValueError if they do not. TypeError if either is complex.
+    """
     return call(add, (a, b), {}, out)
 
 
 @_of_two(product, lambda dy, a, b: (dy * b, dy * a), is_public=True)
 def multiply(a: Any, b: Any, *, out: np.ndarray | None = None) -> np.ndarray:
-    """a · b, with NumPy's broadcasting and dtypes."""
+    """a · b, with NumPy's broadcasting and dtypes.
+
+    Shapes: `a` and `b` broadcast together.
+    Raises: ValueError if they do not. TypeError if either is complex.
+    """
     return call(multiply, (a, b), {}, out)
 
 

@@ -100,5 +100,8 @@ def lsh_projection(
     """One bit for each of the [H, B] seeds: whether the weighted sum of its hashes of the rows of `data` is positive.
 
     The "dense" kind gives the H·B bits. "sparse" gives i·2^B plus the bits of seed row i, first bit highest.
+
+    Shapes: `seeds` (H, B), `data` (R, …) and `weights` (R,) → (H·B,), or (H,) if sparse.
+    Raises: ValueError for other shapes, if B is above 32, or if a sparse result would overflow int32.
     """
     return call(lsh_projection, (seeds, data, weights), {"kind": kind}, out)

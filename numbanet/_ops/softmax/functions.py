@@ -87,6 +87,9 @@ def softmax(
     """e^x / Σe^x over `axis` (default: the last), or by `mode`: "instance" for each sample, "channel" for each pixel.
 
     `algorithm` is "accurate", which subtracts the maximum first; "fast", which does not and may overflow; or "log".
+
+    Shapes: The result has the shape of `x`.
+    Raises: ValueError if `axis` is out of range, or is given together with `mode`.
     """
     return call(softmax, (x,), {"axis": axis, "mode": mode, "algorithm": algorithm, "data_format": data_format}, out)
 
@@ -95,7 +98,11 @@ def softmax(
 def log_softmax(
     x: Any, axis: int | None = None, *, mode: Any = None, data_format: Any = "NCHW", out: np.ndarray | None = None
 ) -> np.ndarray:
-    """x - max - ln Σe^(x - max), over `axis` or by `mode` as in `softmax`."""
+    """x - max - ln Σe^(x - max), over `axis` or by `mode` as in `softmax`.
+
+    Shapes: The result has the shape of `x`.
+    Raises: ValueError if `axis` is out of range, or is given together with `mode`.
+    """
     return call(softmax, (x,), {"axis": axis, "mode": mode, "algorithm": "log", "data_format": data_format}, out)
 
 
@@ -115,6 +122,12 @@ def softmax_backward(
     data_format: Any = "NCHW",
     out: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The gradient of `softmax` with these options, from its result `y` and the gradient `dy` of that result."""
+    """The gradient of `softmax` with these options, from its result `y` and the gradient `dy` of that result.
+
+    It is y·(dy - Σy·dy), or for "log" dy - e^y·Σdy.
+
+    Shapes: `y`, `dy` and the gradient have one shape.
+    Raises: ValueError as `softmax` does, or if the shapes differ.
+    """
     options = {"axis": axis, "mode": mode, "algorithm": algorithm, "data_format": data_format}
     return call(softmax_backward, (y, dy), options, out)

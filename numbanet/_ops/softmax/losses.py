@@ -151,6 +151,10 @@ def cross_entropy(
 
     `labels` holds class numbers, in the shape of `logits` without `axis`; or probabilities, in its full shape.
     A label equal to `ignore_index` has a loss of 0 and is left out of the mean.
+
+    Shapes: With classes last, `logits` (…, C) and `labels` (…) or (…, C) → (), or (…) under "none".
+    Raises: ValueError for other shapes, a class out of range, or `ignore_index` with probabilities. TypeError for class
+        numbers that are not integers.
     """
     options = {"axis": axis, "reduction": reduction, "ignore_index": ignore_index}
     return call(cross_entropy, (logits, labels), options, out)
@@ -167,6 +171,13 @@ def cross_entropy_backward(
     ignore_index: int | None = None,
     out: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The gradient of `cross_entropy` with respect to `logits`. `dy` is one number, or one per loss under "none"."""
+    """The gradient of `cross_entropy` with respect to `logits`. `dy` is one number, or one per loss under "none".
+
+    It is dy·(softmax(logits)·Σp - p), and under "mean" that is divided by the number of losses that count.
+
+    Shapes: The gradient has the shape of `logits`. `labels` is as in `cross_entropy`, and `dy` is () or the shape of
+        the losses.
+    Raises: ValueError and TypeError as `cross_entropy` does; ValueError if `dy` has another shape.
+    """
     options = {"axis": axis, "reduction": reduction, "ignore_index": ignore_index}
     return call(cross_entropy_backward, (logits, labels, dy), options, out)
