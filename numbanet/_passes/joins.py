@@ -32,7 +32,7 @@ def _is_projection(node: Node) -> bool:
     )
 
 
-def _joined(nodes: Sequence[Node]) -> dict[Node, Value]:
+def _joined(nodes: Sequence[Node]) -> dict[Node, Any]:
     x, weights, biases = nodes[0].arguments["a"], [], []
     for node in nodes:
         _, b, bias = operands(node)

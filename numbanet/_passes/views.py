@@ -57,16 +57,17 @@ def reshaped(x: Array, shape: Shape) -> Any:
 
 def simplified(node: Node, uses: Uses) -> Symbol | None:
     """Also drops what changes nothing."""
-    y, x = node.results[0], node.arguments.get("x")
+    y = node.results[0]
+    if node.name not in ("permute", "reshape", "broadcast_to", "cast"):
+        return scaled[0] if (scaled := scaling(y)) and scaled[1] == 1 else None
+    x = node.arguments["x"]
     if node.name == "permute" and (made_by(x, "permute") or order_of(node) == sorted(order_of(node))):
         return permuted(x, order_of(node))
     if node.name == "reshape" and made_by(x, "reshape", "permute"):
         shorter = reshaped(x, y.shape)
         # Passing over a reshape that others read could make its copy twice.
         return shorter if uses[x] <= 1 or shorter in uses else None
-    if node.name in ("reshape", "broadcast_to", "cast") and are_equal(x.shape, y.shape):
-        return x
-    return scaled[0] if (scaled := scaling(y)) and scaled[1] == 1 else None
+    return x if node.name != "permute" and are_equal(x.shape, y.shape) else None
 
 
 def ahead_of_reshapes() -> Rule:

@@ -176,8 +176,8 @@ class _Strip:
         problem, room, sizes, queries = self.problem, self.room, self.problem.sizes, self.strip.queries
         (weights, slopes), is_masked = self._stored(place), room.effects[place] == MASKED
         k = self._key_row(problem.k, start), problem.k.row_step, keys, sizes.depth
-        upcoming = tuple(lines_at(sums + start * self.pitch, room.block_lines) for sums in (room.dk, room.dv))
-        multiply_weights(left_columns(*k), slopes, queries, room.dq, self.ones, upcoming, has_nonfinite(*k, is_masked))
+        dk, dv = (lines_at(sums + start * self.pitch, room.block_lines) for sums in (room.dk, room.dv))
+        multiply_weights(left_columns(*k), slopes, queries, room.dq, self.ones, (dk, dv), has_nonfinite(*k, is_masked))
         next_keys = lines_at(self._key_row(problem.k, start + keys), self.blocks.k_lines)
         next_weights, next_slopes = (lines_at(x, room.block_lines, room.stores) for x in self._stored(place + 1))
         for left, rows, sums, depth, upcoming in (
@@ -280,15 +280,23 @@ def _count_shares(sizes: Sizes) -> int:
 
 
 def _new_room(like: Tensor, sizes: Sizes, block: int, stores: bool) -> Room[Tensor]:
-    depths, blocks = (sizes.depth, sizes.value_depth), ceil_div(sizes.keys, block) if stores else 1
-    rows = [
-        *depths,
-        sizes.depth,
-        *[count * ceil_div(depth, STRIP) for count in (STRIP, sizes.keys) for depth in depths],
-    ]
-    strips = [new_strip(like, count) for count in (*rows, *[blocks * block + lanes(like.dtype)] * 2, blocks)]
-    lines = lines_of(like, block, pitch_of(like.dtype), STRIP)
-    return Room(*strips, like.program.scratch(blocks, "int64"), stores, lines)
+    strip, blocks = partial(new_strip, like), ceil_div(sizes.keys, block) if stores else 1
+    key_parts, value_parts = ceil_div(sizes.depth, STRIP), ceil_div(sizes.value_depth, STRIP)
+    return Room(
+        queries=strip(sizes.depth),
+        dys=strip(sizes.value_depth),
+        dq=strip(sizes.depth),
+        q_rows=strip(STRIP * key_parts),
+        dy_rows=strip(STRIP * value_parts),
+        dk=strip(sizes.keys * key_parts),
+        dv=strip(sizes.keys * value_parts),
+        weights=strip(blocks * block + lanes(like.dtype)),
+        slopes=strip(blocks * block + lanes(like.dtype)),
+        peaks=strip(blocks),
+        effects=like.program.scratch(blocks, "int64"),
+        stores=stores,
+        block_lines=lines_of(like, block, pitch_of(like.dtype), STRIP),
+    )
 
 
 def _steps(stores: bool, backward: Backward, kernel: Kernel) -> None:

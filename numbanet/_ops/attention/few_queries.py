@@ -37,7 +37,7 @@ from ..._simd import (
     where,
 )
 from .problems import Attention, Forward, Heads, row_of
-from .scores import HIDDEN, MASKED, Strip, capped, keys_seen, mask_effect, masked, reciprocal, weight
+from .scores import HIDDEN, MASKED, Strip, capped, hides_values, keys_seen, mask_effect, masked, reciprocal, weight
 
 _CHUNK = 256  # keys
 _KEYS_AHEAD = 16
@@ -122,7 +122,7 @@ def _attend_to_chunk(task: int, problem: Attention[Pointer], records: Pointer) -
             with when(effect != HIDDEN):
                 _dot_keys(problem, row_of(problem.q, item, head, query), k, keys, scores)
                 _weigh(problem, scores, keys, mask, effect, record + record_size)
-                _add_values(problem, scores, v, keys, (effect == MASKED) & ~problem.is_plain, record)
+                _add_values(problem, scores, v, keys, hides_values(problem, effect), record)
 
 
 @kernel
@@ -145,7 +145,7 @@ def _merge_chunks(task: int, problem: Attention[Pointer], records: Pointer, y: H
                 kept = weight(broadcast(end + chunk * step + _PEAK), peak.value)
                 sums.value = fma(load(first + chunk * step + column), kept, sums.value)
                 total.value = fma(broadcast(end + chunk * step + _TOTAL), kept, total.value)
-            row = row_of(y, *split_task(task, sizes.heads), query)
+            row = row_of(y, task // sizes.heads, task % sizes.heads, query)
             is_cleared = isnan(total.value) & problem.clears_nan
             store(row + column, where(is_cleared, 0, sums.value * reciprocal(problem, total.value)), live)
 

@@ -15,11 +15,11 @@ from ..._simd import Pointer, any_lane, isnan, lanes, load, loop, minimum, store
 from .problems import Attention, Forward, Heads, row_of
 from .scores import (
     HIDDEN,
-    MASKED,
     Blocks,
     Softmax,
     Strip,
     cycles_of,
+    hides_values,
     keys_seen,
     plan_key_blocks,
     raise_peaks,
@@ -100,7 +100,7 @@ class _Task:
         )
         with when(effect != HIDDEN):
             weigh(scores, keys, strip.queries, self.softmax)
-            is_wary = has_nonfinite(*values, (effect == MASKED) & ~problem.is_plain)
+            is_wary = has_nonfinite(*values, hides_values(problem, effect))
             multiply_weights(
                 left_columns(*values), scores, strip.queries, room.sums, self.softmax.kept, upcoming, is_wary
             )
@@ -169,7 +169,9 @@ def _steps(forward: Forward, kernel: Kernel) -> None:
     q, sizes, blocks = problem.q.data, problem.sizes, plan_key_blocks(problem)
     stored, queries = sizes.keys if kernel is attend_by_rows else blocks.keys, min(sizes.queries, STRIP)
     room = Room(
-        *[new_strip(q, rows) for rows in (sizes.depth, stored, sizes.value_depth)],
+        new_strip(q, sizes.depth),
+        new_strip(q, stored),
+        new_strip(q, sizes.value_depth),
         q.program.scratch(ceil_div(stored, blocks.keys), "int64"),
         lines_of(q, queries, problem.q.row_step, sizes.depth),
         lines_of(q, queries, y.row_step, sizes.value_depth),

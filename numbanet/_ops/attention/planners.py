@@ -58,7 +58,7 @@ def _mask(mask: Operand | None, like: Tensor, scores: tuple[int, ...], hidden_sc
     view = _readable(broadcast(mask, scores), mask.dtype if is_boolean else like.dtype)
     numbers, flags = (like, view.start) if is_boolean else (view.start, like.at(0).view(np.uint8))
     kind, score = (BOOLEAN_MASK, hidden_score) if is_boolean else (ADDED_MASK, -math.inf)
-    return Mask(kind, *[Heads(x, *view.strides[:3]) for x in (numbers, flags)], view.strides[3], score)
+    return Mask(kind, Heads(numbers, *view.strides[:3]), Heads(flags, *view.strides[:3]), view.strides[3], score)
 
 
 def _problem(q: Operand, k: Operand, v: Operand, mask: Operand | None, options: Options) -> Attention[Tensor]:
@@ -66,7 +66,9 @@ def _problem(q: Operand, k: Operand, v: Operand, mask: Operand | None, options: 
     views = [_rows(x, dtype, options.axes) for x in (q, k, v)]
     (batch, heads, queries, depth), (_, shared_heads, keys, value_depth) = views[0].shape, views[2].shape
     return Attention(
-        *map(heads_of, views),
+        heads_of(views[0]),
+        heads_of(views[1]),
+        heads_of(views[2]),
         _mask(mask, views[0].start, (batch, heads, queries, keys), options.fill),
         Sizes(batch, heads, heads // max(shared_heads, 1), queries, keys, depth, value_depth),
         max(depth, 1) ** -0.5 if options.scale is None else options.scale,

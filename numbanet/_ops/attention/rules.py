@@ -135,10 +135,11 @@ def read_backward(q: Form, k: Form, v: Form, dy: Form, mask: Form | None, **opti
         raise ValueError(f"dy has shape {dy.shape}, but it must have the forward result's shape, {y.shape}")
     require_castable("dy", dy.dtype, y.dtype)
     results = tuple(Form(x.shape, y.dtype) for x in (q, k, v))
-    return Reading(results, forward.key[0], flops=forward.flops * 5 // 2, **forward.details)
+    return Reading(results, forward.key[0], flops=forward.flops * 5 // 2, options=forward.details["options"])
 
 
 def read_score_gradient(q: Form, k: Form, v: Form, dy: Form, mask: Form | None, **options: object) -> Reading:
     reading = read_backward(q, k, v, dy, mask, **options)
     scores, y, _ = _read_arrays(q, k, v, mask, _read_format(options["data_format"]))
-    return Reading(Form(scores, y.dtype), flops=reading.flops, title="attention_backward", **reading.details)
+    read = reading.details["options"]
+    return Reading(Form(scores, y.dtype), flops=reading.flops, title="attention_backward", options=read)

@@ -119,6 +119,11 @@ def mask_effect(problem: Attention[Pointer], strip: Strip, start: int, keys: int
     return where((effect.value == HIDDEN) & must_be_scored, MASKED, effect.value)
 
 
+def hides_values(problem: Attention[Pointer], effect: int) -> bool:
+    """Whether a NaN in a block's values must not reach the queries that it is hidden from."""
+    return where(problem.is_plain, False, effect == MASKED)
+
+
 def capped(problem: Attention[Pointer], score: Vector) -> Vector:
     return tanh(score / problem.cap) * problem.cap
 

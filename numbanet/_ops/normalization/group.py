@@ -54,14 +54,14 @@ class _Problem(NamedTuple):
 
 def _has_no_rows(problem: _Problem) -> str | None:
     layout, groups = problem.layout, problem.groups
-    if layout.batch * groups.count < _LEAST_ROWS and groups.channels * groups.pixels > CHUNK:
+    if layout.batch * groups.per_sample < _LEAST_ROWS and groups.channels * groups.pixels > CHUNK:
         return "it takes many groups, or small ones"
     return None
 
 
 def _row_steps(problem: _Problem, kernel: Kernel) -> None:
     layout, (x,), (y,), groups = problem
-    rows, length = layout.batch * groups.count, groups.channels * groups.pixels
+    rows, length = layout.batch * groups.per_sample, groups.channels * groups.pixels
     skips_cache = groups.pixels % lanes(x.dtype) == 0 and outgrows_cache(x, y)
     lines = Lines(rows, length, 1, 1, rows, max(task_cells(x.size) // length, 1), skips_cache=skips_cache)
     x.program.step(kernel, ceil_div(rows, lines.blocks_per_task), lines, x, y, groups, cycles=x.size / 3)
@@ -69,11 +69,11 @@ def _row_steps(problem: _Problem, kernel: Kernel) -> None:
 
 def _units(layout: Layout, groups: Groups[Tensor]) -> Units:
     if layout.channels_last:
-        count, in_each, sweep = layout.batch, groups.count, plan_sweep(layout._replace(batch=1))
+        count, in_each, sweep = layout.batch, groups.per_sample, plan_sweep(layout._replace(batch=1))
         if sweep.period > sweep.size:  # each slot needs an element for its centre
             sweep = sweep._replace(run=sweep.size, period=sweep.size, repeats=layout.pixels)
     else:
-        count, in_each, channels = layout.batch * groups.count, 1, groups.channels
+        count, in_each, channels = layout.batch * groups.per_sample, 1, groups.channels
         sweep = Sweep(Order(False), channels * groups.pixels, groups.pixels, channels, 1, channels, 1)
     return Units(count, in_each, sweep, plan_summing(sweep))
 
@@ -124,16 +124,17 @@ class _Call(NamedTuple):
         self, inputs: tuple[Tensor, ...], results: tuple[Tensor, ...], scale: Tensor | None, bias: Tensor | None
     ) -> _Problem:
         x, layout = inputs[0], self.layout
-        parameters = [
+        gains, shifts = (
             Parameter(x.program.constant([neutral], x.dtype), 0)
             if array is None
             else Parameter(cast(array, x.dtype), 1)
             for array, neutral in ((scale, 1), (bias, 0))
-        ]
+        )
         sizes = self.groups, layout.channels // self.groups, layout.pixels
         kind = self.activation
         numbers = tuple(as_scalar(number, x.dtype) for number in ((kind.alpha, kind.beta) if kind else (0, 0)))
-        return _Problem(layout, inputs, results, Groups(*sizes, self.eps, *parameters, kind and kind.curve, numbers))
+        groups = Groups(*sizes, self.eps, gains, shifts, kind.curve if kind else None, numbers)
+        return _Problem(layout, inputs, results, groups)
 
 
 def _read_call(

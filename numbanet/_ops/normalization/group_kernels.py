@@ -5,6 +5,7 @@ groups' numbers are worked out in float64 and tabulated, then a sweep applies th
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Generic, NamedTuple
 
 from ..._core.casts import CHUNK
@@ -29,7 +30,7 @@ def _input_gradient(x: Vector, dy: Vector, mean: Any, gain: Any, offset: Any, sl
 class Groups(NamedTuple, Generic[Array]):
     """What a call is, whichever kernel does it."""
 
-    count: int  # in a sample
+    per_sample: int
     channels: int  # in a group
     pixels: int
     eps: float
@@ -38,15 +39,17 @@ class Groups(NamedTuple, Generic[Array]):
     curve: Curve | None  # of the activation
     alpha_and_beta: tuple[Any, ...]
 
-    def number(self, parameter: Parameter[Pointer], channel: Any) -> Any:
-        return parameter.numbers[channel * parameter.step]
 
-    def normalised(self, x: Vector, mean: Any, gain: Any, bias: Any) -> Vector:
-        y = fma(x - mean, gain, bias)  # a mean folded into the bias would cancel digits
-        if self.curve is None:
-            return y
-        parameters = self.alpha_and_beta if self.curve.has_parameters else ()
-        return self.curve.value(y, *[filled(number, y, y.lanes) for number in parameters])
+def _number(parameter: Parameter[Pointer], channel: int) -> float:
+    return parameter.numbers[channel * parameter.step]
+
+
+def _normalised(groups: Groups[Pointer], x: Vector, mean: Any, gain: Any, bias: Any) -> Vector:
+    y = fma(x - mean, gain, bias)  # a mean folded into the bias would cancel digits
+    if groups.curve is None:
+        return y
+    parameters = groups.alpha_and_beta if groups.curve.has_parameters else ()
+    return groups.curve.value(y, *[filled(number, y, y.lanes) for number in parameters])
 
 
 @traced
@@ -54,13 +57,13 @@ def _normalise_rows(task: int, lines: Lines, x: Pointer, y: Pointer, groups: Gro
     for row in task_blocks(Row, task, lines, y):
         row.reading(x)
         centre, shift, inverse = about_mean(row, lambda at: at.load(x), convert(groups.eps, x))
-        first, mean = row.first_line % groups.count * groups.channels, centre + shift
+        first, mean = row.first_line % groups.per_sample * groups.channels, centre + shift
         with row.writing(y) as result:
             for channel in loop(groups.channels):
-                gain = groups.number(groups.scale, first + channel) * inverse
-                bias = groups.number(groups.bias, first + channel) - (centre - mean + shift) * gain
+                gain = _number(groups.scale, first + channel) * inverse
+                bias = _number(groups.bias, first + channel) - (centre - mean + shift) * gain
                 for at in row.elements(channel * groups.pixels, groups.pixels):
-                    at.store(result, groups.normalised(at.load(x), mean, gain, bias))
+                    at.store(result, _normalised(groups, at.load(x), mean, gain, bias))
 
 
 @kernel
@@ -72,7 +75,7 @@ def normalise_group_rows(task: int, lines: Lines, x: In, y: Out, groups: Any) ->
 class Units(NamedTuple):
     """A job is one of the `shares` of some `stages` of one unit. All the stages at once need the whole unit."""
 
-    count: int
+    total: int
     groups: int  # in each
     sweep: Sweep
     summing: Summing
@@ -118,8 +121,8 @@ def _tabulate(group: _Group, first: Any, sums: Pointer, tables: Pointer, sweep: 
     """`first` is the number of the unit's first channel in its sample."""
     mean, rest, inverse = group.moments(sums)
     for channel in group.channels():
-        gain = groups.number(groups.scale, first + channel) * inverse
-        spread(tables, sweep, channel, (mean, gain, groups.number(groups.bias, first + channel) - rest * gain))
+        gain = _number(groups.scale, first + channel) * inverse
+        spread(tables, sweep, channel, (mean, gain, _number(groups.bias, first + channel) - rest * gain))
 
 
 def _tabulate_gradient(
@@ -133,20 +136,20 @@ def _tabulate_gradient(
         for centre, _, plain, weighted in group.slots(channel, sums[1], mean):
             dbias.value += plain
             moment.value += weighted + (centre - rest) * plain
-        scale, dscale = groups.number(groups.scale, first + channel), moment.value * inverse
+        scale, dscale = _number(groups.scale, first + channel), moment.value * inverse
         shares[0][channel], shares[1][channel] = dscale, dbias.value
         g.value, gz.value = g.value + scale * dbias.value, gz.value + scale * dscale
     slope = gz.value / group.size * inverse * inverse
     offset = rest * slope - g.value / group.size * inverse
     for channel in group.channels():
-        spread(tables, sweep, channel, (mean, groups.number(groups.scale, first + channel) * inverse, offset, slope))
+        spread(tables, sweep, channel, (mean, _number(groups.scale, first + channel) * inverse, offset, slope))
 
 
 @traced
 def _sweep_units(task: int, inputs: Any, results: Any, work: Any, units: Units, groups: Groups[Pointer]) -> None:
     sweep, summing, first_job = units.sweep, units.summing, task * units.jobs_per_task
-    formula = groups.normalised if len(inputs) == 1 else _input_gradient
-    for job in loop(first_job, minimum(first_job + units.jobs_per_task, units.count * units.shares)):
+    formula = partial(_normalised, groups) if len(inputs) == 1 else _input_gradient
+    for job in loop(first_job, minimum(first_job + units.jobs_per_task, units.total * units.shares)):
         unit, share = job // units.shares, job % units.shares
         arrays = x, *upstream = [array + unit * sweep.size for array in inputs]
         y, shares = results[0] + unit * sweep.size, [each + unit * sweep.channels for each in results[1:]]
@@ -154,10 +157,10 @@ def _sweep_units(task: int, inputs: Any, results: Any, work: Any, units: Units, 
         sums = [each + unit * summing.parts * 2 * sweep.period for each in work[1:]]
         with when(units.stages & SUM != 0):
             for part in loop(share, summing.tasks, units.shares):
-                for dy, partial in zip([None, *upstream], sums):
-                    sum_part(part, x, dy, x, partial, sweep, summing.per_task)
+                for dy, own in zip([None, *upstream], sums):
+                    sum_part(part, x, dy, x, own, sweep, summing.per_task)
         with when(units.stages & TABULATE != 0):
-            first = unit * units.groups % groups.count * groups.channels
+            first = unit * units.groups % groups.per_sample * groups.channels
             for number in loop(share * units.groups // units.shares, (share + 1) * units.groups // units.shares):
                 group = _Group(number, x, units, groups)
                 if upstream:

@@ -60,8 +60,8 @@ class _Call(NamedTuple):
         spanning = [axis for axis in self.axes if shape[axis] != 1]
         end = len(shape) if as_rows or not spanning else spanning[-1]
         before, after = [axis for axis in others if axis < end], [axis for axis in others if axis > end]
-        sizes = (math.prod(shape[axis] for axis in part) for part in (before, self.axes, after))
-        return [*before, *self.axes, *after], Lines(*sizes)
+        outer, length, inner = (math.prod(shape[axis] for axis in part) for part in (before, self.axes, after))
+        return [*before, *self.axes, *after], Lines(outer, length, inner)
 
 
 def _restored(y: Tensor, order: list[int]) -> Tensor:
@@ -69,7 +69,8 @@ def _restored(y: Tensor, order: list[int]) -> Tensor:
 
 
 def _read_call(moments: FindMoments, x: Form, parameters: dict[str, Form | None], axis: Axis, eps: float) -> _Call:
-    axes = tuple(sorted(read_axis("axis", entry, x.ndim) for entry in (axis if is_sequence(axis) else [axis])))
+    entries: Any = axis if is_sequence(axis) else [axis]
+    axes = tuple(sorted(read_axis("axis", entry, x.ndim) for entry in entries))
     if len(set(axes)) < len(axes):
         raise ValueError(f"axis is {axis!r}, but must name no axis twice")
     require_shape(parameters, tuple(x.shape[each] for each in axes), x, f"with axis={axis!r}")
@@ -90,7 +91,7 @@ def _normalised(
     x, *addend = (permuted(each, order) for each in addends)
     y, *total = (x.program.tensor(x.shape, x.dtype) for _ in range(1 + keeps_sum))
     if y.size:
-        arguments = *(addend or [None]), *(total or [None]), y, norm.norm(x, scale, bias)
+        arguments = next(iter(addend), None), next(iter(total), None), y, norm.norm(x, scale, bias)
         perform(key, LineWork(lines, x, arguments, _FORWARD_CYCLES, row_by_row=True))
     return [_restored(each, order) for each in (y, *total)]
 

@@ -104,7 +104,9 @@ def _scores(y: Any, uses: Uses, steps: int = _MOST_STEPS) -> _Scores | None:
 
 def _softmax_input(y: Symbol, uses: Uses) -> tuple[Symbol, bool] | None:
     """And whether the NaNs of the softmax are then replaced by 0."""
-    if clears_nan := bool(choice := made_by(y, "where")):
+    choice = made_by(y, "where")
+    clears_nan = choice is not None
+    if choice:
         test, zero, weights = operands(choice)
         is_nan = made_by(test, "isnan")
         if not (is_nan and operands(is_nan)[0] is weights and number_in(zero) == 0 and max(uses[y], uses[test]) <= 1):
@@ -174,5 +176,5 @@ def as_attention(node: Node, uses: Uses) -> Symbol | None:
     q = broadcast(scores.q, (*heads, queries, scores.q.shape[-1]))
     k = broadcast(scores.k, (*heads, keys, scores.k.shape[-1]))
     k, v = unrepeated(k, broadcast(rebatched(v, batch, heads, v), (*heads, *v.shape[-2:])))
-    options = {"scale": scores.scale, "diagonal": diagonal, "cap": scores.cap, "fill": scores.fill}
-    return reshaped(general_attention(q, k, v, mask, **options, plain=True, clears_nan=softmax[1]), y.shape)
+    attend = functools.partial(general_attention, scale=scores.scale, cap=scores.cap, fill=scores.fill, plain=True)
+    return reshaped(attend(q, k, v, mask, diagonal=diagonal, clears_nan=softmax[1]), y.shape)

@@ -37,7 +37,7 @@ class _Formula(NamedTuple):
         if y.ndim != reader.x.ndim or not (found := reader.factored(reader.read(y), self.whole)):
             return None
         factor, rest = found
-        if not (self.takes_gain or factor.has_leaves or reader.is_near(*factor.terms.values(), 1)):
+        if not (self.takes_gain or factor.has_leaves or reader.is_near(factor.terms[()], 1)):
             return None
         product = reader.times(self.make(), factor)
         return product + reader.times(None, rest) if rest.terms else product
@@ -89,13 +89,14 @@ def _softmaxes(y: Symbol, argument: Symbol) -> Iterator[_Formula]:
             yield _Formula(reader, X / (reader.count * MEAN), partial(softmax, x, axes[0]))
 
 
-_BY_FUNCTION: dict[str, Callable[[Symbol, Symbol], Iterator[_Formula]]] = {
+_Finder = Callable[[Symbol, Symbol], Iterator[_Formula]]  # of a function's result and its argument
+_BY_FUNCTION: dict[str, _Finder] = {
     "erf": partial(_gelus, X / math.sqrt(2), False),
     "tanh": partial(_gelus, math.sqrt(2 / math.pi) * (X + 0.044715 * X**3), True),
     "sqrt": _norms,
     "exp": _softmaxes,
 }
-_BY_EXPONENT = {0.5: _norms, -0.5: partial(_norms, root=FUNCTION**-1)}
+_BY_EXPONENT: dict[float, _Finder] = {0.5: _norms, -0.5: partial(_norms, root=FUNCTION**-1)}
 
 
 class Formulas:

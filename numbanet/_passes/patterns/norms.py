@@ -13,7 +13,7 @@ from ..._core.operation import Arguments
 from ..._core.sizes import are_equal, is_open
 from ..._graph.symbols import Symbol
 from ..._ops.normalization import group_norm
-from ..rewriting import Uses, made_by, operands
+from ..rewriting import Array, Uses, made_by, operands
 from ..views import before_reshape, reshaped
 from .polynomials import axes_of
 
@@ -58,7 +58,7 @@ def _groups_in(norm: Node, y: Value) -> tuple[int, str] | None:
     return (shape[-2], "channels_last") if is_split and axes == (*range(1, len(shape) - 2), len(shape) - 1) else None
 
 
-def as_group_norm(node: Node, uses: Uses) -> Symbol | None:
+def as_group_norm(node: Node, uses: Uses) -> Array | None:
     y = node.results[0]
     if node.name != "reshape" or not 2 <= y.ndim <= 5 or not (norm := _unshared_norm(node.arguments["x"], uses)):
         return None

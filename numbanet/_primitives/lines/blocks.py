@@ -9,7 +9,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -282,7 +282,10 @@ class Rows(Block):
         return result
 
 
-def task_blocks(block_type: type[Block], task: Any, lines: Lines, like: Pointer) -> Iterator[Block]:
+Kind = TypeVar("Kind", bound=Block)
+
+
+def task_blocks(block_type: type[Kind], task: Any, lines: Lines, like: Pointer) -> Iterator[Kind]:
     first = task * lines.blocks_per_task
     for number in loop(first, minimum(first + lines.blocks_per_task, lines.blocks)):
         yield block_type(number, lines, like)

@@ -38,7 +38,7 @@ class Row(Block):
     def __init__(self, number: Any, lines: Lines, like: Pointer) -> None:
         super().__init__(number, lines, like)
         self.start, size = number * lines.length, self.dtype.itemsize
-        self._ahead = maximum(lines.length, NEAR_BYTES // size)
+        self._like, self._ahead = like, maximum(lines.length, NEAR_BYTES // size)
 
     def _element(self, at: Place) -> Element:
         return Element(at._replace(start=self.start + at.start), lambda statistic: statistic, None, at.start)
@@ -64,7 +64,7 @@ class Row(Block):
 
     def _run_sums(self, first: Any, count: Any, terms: tuple[Term, ...]) -> list[Any]:
         width, wide = lanes(self.dtype), REGISTERS_AT_ONCE * lanes(self.dtype)
-        whole, partial = count - count % wide, [Variable(filled(0, self, wide)) for _ in terms]
+        whole, partial = count - count % wide, [Variable(filled(0, self._like, wide)) for _ in terms]
         for start in loop(first, first + whole, wide):
             for total, term in zip(partial, terms):
                 total.value += term(self._element(Place(start, wide)))

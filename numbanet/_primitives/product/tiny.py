@@ -119,7 +119,7 @@ def is_not_tiny(problem: Multiplication) -> str | None:
 
 
 def emit_tiny(problem: Multiplication, kernel: Kernel) -> None:
-    a, b, sink, product, _, take_finish = problem
+    (a, b, sink, product), take_finish = problem[:4], problem.take_finish
     program, dtype, cells = a.data.program, a.data.dtype, product.rows * product.columns
     items = max(min(_TASK_CELLS // cells, CHUNK // _steps_of(problem)), 1)
     panel = program.scratch((product.depth + 1, round_up(product.columns, lanes(dtype))), dtype)
