@@ -1,5 +1,7 @@
 """Builds small ONNX models, and runs them in ONNX Runtime."""
 
+import copy
+
 import numpy as np
 import onnx.parser
 import onnxruntime
@@ -59,6 +61,36 @@ def agrees_with_onnx_runtime(proto, *arrays, tolerance=1e-4):
     for found, wanted in zip(model(*arrays), expected, strict=True):
         assert found.dtype == wanted.dtype
         assert_close(found, wanted, tolerance if wanted.dtype.kind == "f" else 0)
+    return model
+
+
+def _rounded_by(node):
+    return node.output[0] if node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear") else None
+
+
+def agrees_but_for_roundings(proto, *arrays, share=1e-3):
+    """Check a quantised model, and return it loaded. At most `share` of its roundings may fall the other way.
+
+    One of those tips many later ones, so each layer of ONNX Runtime's graph is given the bytes that numbanet made.
+    """
+    model, exposed, outputs = nn.onnx.load(proto), copy.deepcopy(proto), [y.name for y in proto.graph.output]
+    rounded = [name for name in map(_rounded_by, proto.graph.node) if name]
+    inner = [name for name in rounded if name not in outputs]
+    exposed.graph.output.extend(map(helper.make_empty_tensor_value_info, inner))
+    found = dict(zip(outputs + inner, nn.onnx.load(exposed)(*arrays), strict=True))
+    for node in exposed.graph.node:
+        node.input[:] = [f"given {name}" if name in rounded else name for name in node.input]
+    for name in rounded:
+        element = helper.np_dtype_to_tensor_dtype(found[name].dtype)
+        exposed.graph.input.append(helper.make_tensor_value_info(f"given {name}", element, None))
+    feed = dict(zip(model.input_names, arrays, strict=True)) | {f"given {name}": found[name] for name in rounded}
+    expected = dict(zip(found, onnx_runtime(exposed).run(None, feed), strict=True))
+    gaps = np.concatenate([abs(found[name].astype(int) - expected[name]).ravel() for name in rounded])
+    assert gaps.max() <= 1 and gaps.mean() <= share
+    for name, y in zip(outputs, model(*arrays), strict=True):
+        np.testing.assert_array_equal(y, found[name], strict=True)
+        if name not in rounded:
+            assert_close(y, expected[name], 1e-5)
     return model
 
 

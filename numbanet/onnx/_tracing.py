@@ -112,6 +112,7 @@ class _Tracer:
         self._slots: dict[Symbol, int] = {}
         self._values: dict[str, Any] = {}
         self._waiting: list[Call] = []
+        self._dequantizing: list[Call] = []
         self._deciding: set[str] = set()
         self._translated: dict[Hashable, Any] = {}
 
@@ -181,6 +182,7 @@ class _Tracer:
                 self.stage.jobs.append((call, results))
             else:
                 values.update(zip(call.outputs, results))
+                self._dequantizing += [call] * (call.operator == "DequantizeLinear")
 
     def _results(self, call: Call, inputs: list[Any]) -> Any:
         """A tuple of values, or else a body to go on with or a job."""
@@ -246,9 +248,13 @@ class _Tracer:
             name: map_leaves(stored, values[name]) for name in (outputs if is_last else sorted(self._deciding))
         }
         if not is_last:
-            read = [*[name for call in self._waiting for name in call.reads], *outputs]
+            # Quantised arrays cross to the next stage as they are, so weights stay constants of 8 bits.
+            wanted = {name for call in self._waiting for name in call.reads} - self._deciding
+            again = {call.outputs[0]: call for call in self._dequantizing if call.outputs[0] in wanted}
+            calls = [*again.values(), *self._waiting]
+            read = [name for name in [*[name for call in calls for name in call.reads], *outputs] if name not in again]
             live = {name: values[name] for name in read if name in values and name not in self._deciding}
-            stage.rest = Rest(map_leaves(carried, live), self._waiting, outputs, {}, frozenset(self._deciding))
+            stage.rest = Rest(map_leaves(carried, live), calls, outputs, {}, frozenset(self._deciding))
             stage.kept = list(kept)
         if computed:
             results = optimised(list(computed))

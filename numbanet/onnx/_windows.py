@@ -17,7 +17,9 @@ from ._sizes import fixed_shape
 _FORMAT = "channels_first"
 
 
-def _geometry(auto_pad: str = "NOTSET", pads: Any = None, strides: Any = None, dilations: Any = None) -> dict[str, Any]:
+def geometry_of(
+    auto_pad: str = "NOTSET", pads: Any = None, strides: Any = None, dilations: Any = None
+) -> dict[str, Any]:
     if pads and len(pads) % 2:
         raise ValueError(f"pads must hold two numbers for each spatial axis, not {pads}")
     widths = list(zip(pads, pads[len(pads) // 2 :])) if pads else 0
@@ -29,15 +31,15 @@ def _geometry(auto_pad: str = "NOTSET", pads: Any = None, strides: Any = None, d
     return {"stride": strides or 1, "padding": padding, "dilation": dilations or 1, "data_format": _FORMAT}
 
 
-def _check_kernel(w: Any, kernel_shape: list[int] | None) -> None:
+def check_kernel(w: Any, kernel_shape: list[int] | None) -> None:
     if kernel_shape and differ(tuple(kernel_shape), w.shape[2:]):
         raise ValueError(f"kernel_shape is {kernel_shape}, but the weights have shape {w.shape}")
 
 
 @operator("Conv")
 def conv(x: Any, w: Any, bias: Any = None, *, group: int = 1, kernel_shape: Any = None, **window: Any) -> Any:
-    _check_kernel(w, kernel_shape)
-    return nn.conv(x, w, bias, groups=group, **_geometry(**window))
+    check_kernel(w, kernel_shape)
+    return nn.conv(x, w, bias, groups=group, **geometry_of(**window))
 
 
 @operator("ConvTranspose")
@@ -52,8 +54,8 @@ def conv_transpose(
     output_shape: Any = None,
     **window: Any,
 ) -> Any:
-    _check_kernel(w, kernel_shape)
-    options, rank = _geometry(**window), x.ndim - 2
+    check_kernel(w, kernel_shape)
+    options, rank = geometry_of(**window), x.ndim - 2
     extra = np.broadcast_to(output_padding or 0, rank)
     if output_shape or isinstance(options["padding"], str):
         sizes, strides = np.array(fixed_shape(x)[2:]), np.array(options["stride"])
@@ -67,7 +69,7 @@ def conv_transpose(
 
 def _pooling(kernel_shape: list[int], ceil_mode: int = 0, **window: Any) -> dict[str, Any]:
     ceil = ceil_mode and window.get("auto_pad", "") in ("", "NOTSET")  # automatic padding fixes the size by itself
-    return {"kernel": kernel_shape, "round_mode": "ceil" if ceil else "floor", **_geometry(**window)}
+    return {"kernel": kernel_shape, "round_mode": "ceil" if ceil else "floor", **geometry_of(**window)}
 
 
 @operator("MaxPool")

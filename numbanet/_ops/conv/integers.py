@@ -153,8 +153,11 @@ def conv_integer(
 ) -> np.ndarray:
     """`conv` of x - x_zero_point with w - w_zero_point, exactly, in int32. `x` and `w` are int8 or uint8.
 
-    Constant padding holds the zero point of x, which is one number. That of w may have one for each output channel. A
-    sum has at most 33,025 terms.
+    Constant padding holds the zero point of x.
+
+    Shapes: As in `conv`. `x_zero_point` is one number, and `w_zero_point` one number or (F,).
+    Raises: ValueError as `conv` does, if a zero point does not fit its array's dtype, or if a filter has more than
+        33,025 weights.
     """
     x, w = as_operand("x", x), as_operand("w", w)
     x_zero, w_zero = (

@@ -132,9 +132,11 @@ def matmul_integer(
     *,
     out: np.ndarray | None = None,
 ) -> np.ndarray:
-    """(a - a_zero_point) @ (b - b_zero_point), exactly, in int32. `a` and `b` are int8 or uint8, and broadcast.
+    """(a - a_zero_point) @ (b - b_zero_point), exactly, in int32. `a` and `b` are int8 or uint8, in any mixture.
 
-    A zero point is one number, or one for each row of `a` or each column of `b`. A sum has at most 33,025 terms.
+    Shapes: `a` (…, M, K) and `b` (…, K, N) → (…, M, N), as in `matmul`. `a_zero_point` is one number, (M,) or
+        (…, M, 1), and `b_zero_point` one number, (N,) or (…, 1, N).
+    Raises: ValueError for other shapes, if a zero point does not fit its array's dtype, or if K is above 33,025.
     """
     a, b = as_operand("a", a), as_operand("b", b)
     a_zero, b_zero = (

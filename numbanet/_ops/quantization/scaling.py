@@ -13,7 +13,7 @@ from ..._core.options import read_axis
 from ..._core.samples import Arrays, Sample
 from ..._core.sizes import Shape, are_equal, broadcast_shapes, differ
 from ..._core.tensors import Form, Operand
-from ..._primitives.map.cells import MAP
+from ..._primitives.map.cells import MAP, broadcast_shape
 from ..._primitives.map.fusion import converted, mapped
 from ..._primitives.map.views import reshaped
 from ..._primitives.product.integers.reading import as_operand, as_zero_point, is_single, require_zero_point
@@ -26,7 +26,7 @@ for _name in ("quantize", "dequantize", "saturate"):
     offer(_name, MAP)
 
 
-def _saturated(x: Vector, zero_point: Vector) -> Vector:
+def saturated(x: Vector, zero_point: Vector) -> Vector:
     """Ties go to even before the zero point is added. NaN gives the least integer."""
     limits, zero = np.iinfo(zero_point.dtype), convert(zero_point, x)
     clamped = minimum(maximum(limits.min - zero, x), limits.max - zero)
@@ -36,7 +36,7 @@ def _saturated(x: Vector, zero_point: Vector) -> Vector:
 
 
 def _quantized(x: Vector, scale: Vector, zero_point: Vector) -> Vector:
-    return _saturated(x / scale, zero_point)
+    return saturated(x / scale, zero_point)
 
 
 def _dequantized(q: Vector, scale: Vector, zero_point: Vector) -> Vector:
@@ -139,7 +139,9 @@ def quantize(
 ) -> np.ndarray:
     """round(x / scale) + zero_point, clamped to `dtype`: int8, uint8, int16 or uint16. Ties round to even.
 
-    `scale` and `zero_point` are each one number, a vector along `axis`, or an array of x's rank that broadcasts.
+    Shapes: `x` (…) → the same. `scale` and `zero_point` are each one number, a vector along `axis`, or an array of the
+        rank of x that broadcasts to it.
+    Raises: ValueError for other shapes or another `dtype`, or if the dtype cannot hold the zero point.
     """
     x, zero_point = as_operand("x", x), as_zero_point("zero_point", zero_point, read_dtype("dtype", dtype))
     arrays = x, _as_scale(scale, float_dtypes("x", x.dtype)[0]), zero_point
@@ -163,16 +165,26 @@ def dequantize(
     axis: int | None = None,
     out: np.ndarray | None = None,
 ) -> np.ndarray:
-    """(q - zero_point)·scale, for integers of any width. `scale` and `zero_point` are as in `quantize`."""
+    """(q - zero_point)·scale, for integers of any width, as floats of `dtype`.
+
+    Shapes: `q` (…) → the same. `scale` and `zero_point` are as in `quantize`.
+    Raises: ValueError for other shapes, if `dtype` is no float, or if the dtype of q cannot hold the zero point.
+    """
     q = as_operand("q", q)
     arrays = q, _as_scale(scale, read_dtype("dtype", dtype)), as_zero_point("zero_point", zero_point, q.dtype)
     return call(dequantize, arrays, {"dtype": dtype, "axis": axis}, out)
 
 
+def _read_saturate(x: Form, zero_point: Form) -> Reading:
+    if zero_point.dtype.name not in _QUANTIZED:
+        raise TypeError(f"the zero point has dtype {zero_point.dtype}, but must be one of {', '.join(_QUANTIZED)}")
+    return Reading(Form(broadcast_shape([x, zero_point]), zero_point.dtype))
+
+
 @declare(
     "x zero_point",
-    lambda x, zero_point: Reading(Form(x.shape, zero_point.dtype)),
-    lambda key, x, zero_point: mapped(_saturated, [x, zero_point], zero_point.dtype),
+    _read_saturate,
+    lambda key, x, zero_point: mapped(saturated, [x, zero_point], zero_point.dtype),
     is_elementwise=always,
     takes_deferred=True,
 )
