@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
 
@@ -88,6 +89,23 @@ class _DistilGpt2(torch.nn.Module):
         return self.model(input_ids=tokens, attention_mask=mask, use_cache=False).logits
 
 
+def _quantize(source: str, feed: zoo.Feed, path: Path) -> None:
+    """Into the QDQ form. The weights get 7 bits, without which ONNX Runtime's sums saturate on CPUs that lack VNNI."""
+    from onnxruntime import quantization
+
+    class Noise(quantization.CalibrationDataReader):
+        seeds = iter(range(4))
+
+        def get_next(self):
+            if (seed := next(self.seeds, None)) is None:
+                return None
+            return {name: np.random.default_rng(seed).standard_normal(x.shape, x.dtype) for name, x in feed.items()}
+
+    zoo.fetch([source])
+    options = {"quant_format": quantization.QuantFormat.QDQ, "activation_type": quantization.QuantType.QUInt8}
+    quantization.quantize_static(zoo.path(source), path, Noise(), per_channel=True, reduce_range=True, **options)
+
+
 def _classifier(name: str, pretrained: bool = False) -> Export:
     return partial(_trace, partial(_timm, name, pretrained), IMAGE_AXES)
 
@@ -106,6 +124,8 @@ EXPORTS: dict[str, Export] = {
     "efficientnet_b0": _classifier("efficientnet_b0"),
     "yolo": partial(_trace, lambda: _calibrated(architectures.Detector(), 160), IMAGE_AXES),
     "unet": partial(_trace, architectures.unet, IMAGE_AXES),
+    "minilm_int8": partial(_download, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "resnet18_qdq": partial(_quantize, zoo.QUANTIZED["resnet18_qdq"]),
 }
 
 

@@ -87,6 +87,8 @@ def error(found: Digest, wanted: Digest) -> float:
 
 def tolerance(problem: Problem) -> float:
     """The error that numbanet's result may have: what it promises for a convolution, and more for fifty in a row."""
+    if problem.operation in zoo.QUANTIZED:  # one rounding that falls the other way tips many later ones
+        return 0.1
     if problem.operation in (*NETWORKS, *zoo.MODELS):
         return 2e-4
     if problem.dtype == np.uint8:  # SciPy drops the fraction after each pass, and so loses up to two grey levels

@@ -269,6 +269,10 @@ NEW_SHAPES: dict[str, Target] = {
     "conv [first]": {"baseline": 4},
     "resnet18 [first]": {"baseline": 7},
 }
+QUANTIZED: dict[str, Target] = {
+    f"{line} [onnx]": {"onnxruntime": 0.909, "openvino": 0.909, "baseline": 1}
+    for line in ("minilm_int8 1x128", "resnet18_qdq 1x3x224x224")
+}
 
 
 def _models(title: str, *names: str) -> Group:
@@ -289,6 +293,7 @@ GROUPS = {
     "new-lengths": Group("MiniLM, a new length at each call", RUNTIMES, (Call.ONNX,), ["minilm 1x8:128"]),
     "sequences": _models("Speech and recurrent models", "piper", "lstm"),
     "vision": _models("Vision models", "mobilenetv2", "efficientnet_b0", "yolo", "unet"),
+    "quantized": _with_targets("Quantised models", QUANTIZED),
     "shared-cores": _with_targets("Shared cores", SHARED_CORES),
     "new-shapes": _with_targets("New shapes", NEW_SHAPES),
     "attention": Group("Attention", PYTORCH, _FUNCTION, ATTENTION),

@@ -66,6 +66,8 @@ MODELS = {
     "yolo": Model(_image, (1, 3, 640, 640), (2, 3, 96, 160)),
     "unet": Model(_image, (1, 3, 256, 256), (2, 3, 72, 104)),
 }
+QUANTIZED = {"minilm_int8": "minilm", "resnet18_qdq": "resnet18_imagenet"}  # and the model that each was made from
+MODELS |= {name: MODELS[source] for name, source in QUANTIZED.items()}
 
 
 def path(name: str) -> Path:
