@@ -31,6 +31,7 @@ from ._core.enums import (
     SoftmaxMode,
 )
 from ._core.errors import UnsupportedError
+from ._gradients.functions import grad, value_and_grad
 from ._ops.attention import attention, attention_backward
 from ._ops.conv.functions import conv, conv_backward_bias, conv_backward_data, conv_backward_filter, conv_transpose
 from ._ops.conv.integers import conv_integer

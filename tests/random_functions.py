@@ -80,8 +80,11 @@ def _index(random, shape):
     return tuple(entries)
 
 
-def random_function(random, inputs, length):
-    """A function that NumPy can evaluate on `inputs`, and its text. It returns its last two arrays."""
+def random_function(random, inputs, length, is_smooth=False):
+    """A function that NumPy can evaluate on `inputs`, and its text. It returns its last two arrays.
+
+    One that `is_smooth` has no rounding to float32, and no root that is steep at 0, so it suits finite differences.
+    """
     steps, arrays, are_exact = [], list(inputs), [True] * len(inputs)
 
     def evaluate(step, arrays):
@@ -92,6 +95,8 @@ def random_function(random, inputs, length):
         first, second = len(arrays) - 1 - random.integers(2), random.integers(len(arrays))
         a, is_exact = arrays[first], are_exact[first] and are_exact[second]
         text = random.choice(EXPRESSIONS + EXACT_EXPRESSIONS * is_exact)
+        if is_smooth and any(word in text for word in ("float32", "std", "1.5")):
+            continue
         width = (a.shape or [1])[-1]
         names = {
             "i": int(random.integers(-a.ndim, max(a.ndim, 1))),

@@ -5,18 +5,15 @@ import inspect
 import pickle
 from pathlib import Path
 
-import numpy as np
-import pytest
-
 import numbanet as nn
 from numbanet._core.casts import cast_chunk
 from numbanet._core.dispatch import kernels_of
 from numbanet._core.operation import OPERATIONS
 from numbanet._core.samples import Problem
-from numbanet._core.structures import as_tuple, leaves, map_leaves
+from numbanet._core.structures import as_tuple
 from numbanet._samples import PUBLIC
 
-from .operations import FUNCTIONS, SAMPLES, SMALL, WIDE_WINDOW, arrays_of, assert_same_bits, every_key, map_arrays
+from .operations import SAMPLES, SMALL, WIDE_WINDOW, arrays_of, assert_same_bits, every_key, map_arrays
 
 PACKAGE = Path(nn.__file__).parent
 RECORDS = {record[:4]: record for record in nn.kernels()}
@@ -37,7 +34,7 @@ def planned(sample, arguments, shape=lambda x: x.shape):
 
 def test_every_public_function_is_declared_with_a_sample():
     public = {name for name in nn.__all__ if inspect.isfunction(getattr(nn, name))}
-    assert set(PUBLIC) == public - {"plan", "kernels", "find_conv_algorithms"}
+    assert set(PUBLIC) == public - {"plan", "grad", "value_and_grad", "kernels", "find_conv_algorithms"}
 
 
 def test_every_kernel_of_the_package_is_in_the_table():
@@ -98,91 +95,8 @@ def test_a_plan_with_every_size_open_gives_the_bits_of_the_call(sample):
     assert [tuple(shape[1:]) for shape in sizes] == [y.shape for y in as_tuple(expected)]
 
 
-def check_gradient(operation, arguments):
-    """Along a random direction for each array, in float64."""
-    random, arguments = np.random.default_rng(0), {**operation.defaults, **arguments}
-    arguments = dict.fromkeys(operation.array_names) | arguments
-
-    def first_result(**changes):
-        return as_tuple(operation.function(**arguments | changes))[0]
-
-    y = first_result()
-    dy = random.standard_normal(y.shape)
-    gradients = operation.gradient(dy, y, **arguments)
-    for name, gradient in gradients.items():
-        direction = map_leaves(lambda x: random.standard_normal(x.shape), arguments[name])
-
-        def moved(step, name=name, direction=direction):
-            arrays = [array + step * along for array, along in zip(leaves(arguments[name]), leaves(direction))]
-            return first_result(**{name: arrays if isinstance(direction, list) else arrays[0]})
-
-        assert [each.shape for each in leaves(gradient)] == [x.shape for x in leaves(arguments[name])], name
-        slope = sum(np.vdot(*pair) for pair in zip(leaves(gradient), leaves(direction)))
-        expected = np.vdot(dy, moved(1e-6) - moved(-1e-6)) / 2e-6
-        assert slope == pytest.approx(expected, rel=1e-5, abs=1e-6 * (1 + abs(y).max(initial=0))), name
-    return gradients
-
-
-WITHOUT_GRADIENT = {"lsh_projection", "fft", "ifft", "rfft", "irfft"}  # hashes, and complex numbers
-WITHOUT_GRADIENT |= {"quantize", "dequantize", "matmul_integer", "conv_integer"}
-FORWARD = [s for s in SAMPLES if "backward" not in s.name and s.name not in WITHOUT_GRADIENT]
-
-
-@pytest.mark.parametrize(
-    "sample", [s for s in FORWARD if not OPERATIONS[s.name].base and not (s.filter_format and s.mode)], ids=str
-)
-def test_a_gradient_rule_agrees_with_finite_differences(sample):
-    arguments = sample.arguments(SMALL, "float64")
-    if sample.name == "log" or "LOG_SUM" in str(sample):
-        arguments["x"] = abs(arguments["x"]) + 0.1
-    if "ReduceMode.ALL" in str(sample):
-        pytest.skip("its result is a flag")
-    gradients = check_gradient(OPERATIONS[sample.name], arguments)
-    floats = {name for name, x in arguments.items() if any(getattr(a, "dtype", None) == "f8" for a in leaves(x))}
-    assert set(gradients) == floats
-
-
-def test_the_gradient_rules_of_what_numpys_syntax_records():
-    from numbanet._ops.elementwise.slopes import SLOPES
-
-    random = np.random.default_rng(0)
-    x, row = random.uniform(0.2, 0.8, (3, 4, 5)), random.uniform(0.2, 0.8, 5)
-    slices = [slice(None, None, -2), slice(1, None), slice(-1, 0, -3)], [slice(2, 2), slice(3, 0, -1), slice(1, 9, 2)]
-    for name, arguments in [
-        *[(name, {"a": x, "b": row}) for name in ("subtract", "divide")],
-        ("where", {"condition": x > 0.5, "a": x, "b": row}),
-        ("cast", {"x": x, "dtype": "float64"}),
-        ("reshape", {"x": x, "shape": (5, -1)}),
-        *[("strided_slice", {"x": x, "slices": each}) for each in slices],
-        ("broadcast_to", {"x": x[:, :1], "shape": (2, 3, 4, 5)}),
-        ("take", {"x": x, "indices": np.array([[1, -1], [1, 0]]), "axis": 1}),
-        ("matmul", {"a": row, "b": x, "transpose_b": True}),
-        ("matmul", {"a": x[:, :, :2], "b": row[:4], "transpose_a": True, "scale": 2}),
-    ]:
-        assert check_gradient(OPERATIONS[name], arguments), name
-    for name in SLOPES:  # NumPy works out the values here, which spares compiling each
-        arrays = [x + (name == "arccosh"), row][: getattr(np, name).nin]
-        as_numpy = lambda arrays, name: getattr(np, name)(*arrays)  # noqa: E731
-        operation = type(OPERATIONS["ufunc"])(as_numpy, ("*arrays",), None, None, None, OPERATIONS["ufunc"].gradient)
-        assert check_gradient(operation, {"arrays": arrays, "name": name}), name
-
-
-@pytest.mark.parametrize("sample", [s for s in FUNCTIONS if s in FORWARD and not OPERATIONS[s.name].base], ids=str)
-def test_a_gradient_rule_works_on_stand_ins(sample):
-    operation, arguments = OPERATIONS[sample.name], sample.arguments(SMALL, "float64")
-    arguments = dict.fromkeys(operation.array_names) | operation.defaults | arguments
-
-    def gradients(**arguments):
-        y = as_tuple(operation.function(**arguments))[0]
-        return operation.gradient(y, y, **arguments)
-
-    plan = nn.plan(gradients, **map_arrays(lambda x: nn.Input(x.shape, x.dtype), arguments))
-    for got, expected in zip(leaves(plan(*arrays_of(arguments))), leaves(gradients(**arguments)), strict=True):
-        np.testing.assert_allclose(got, expected, rtol=1e-9, atol=1e-9)
-
-
 LEVELS = """
-    _simd _runtime _core _primitives _ops _graph _passes _plans _njit __init__ ndimage layers onnx
+    _simd _runtime _core _primitives _ops _graph _passes _gradients _plans _njit __init__ ndimage layers onnx
     _samples _warmup __main__
 """
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from .arrays import as_array, canonical, clean
 from .executable import Executable
-from .graph import Value, record
+from .graph import Value
 from .late import MOST_VALUES, real_options
 from .operation import operation_of
 from .program import Program
@@ -55,7 +55,7 @@ def call(function: Callable[..., Any], arrays: Sequence[Any], options: dict[str,
             return executable.run_as_planned(given, out)
     if not all(array.dtype.isnative for array in given):
         return _call_on_any_arrays(function, arrays, options, out)
-    key = *problem, _pickled(options)
+    key = *problem, pickled(options)
     if found := _recent.get(key):
         return found[0].run_as_planned(given, out)
     if late := _find_with_late_numbers(function, arrays, options, problem):
@@ -79,10 +79,10 @@ def _in_native_order(name: str, value: object) -> np.ndarray:
 def _call_on_any_arrays(function: Callable[..., Any], arrays: Sequence[Any], options: dict[str, Any], out: Any) -> Any:
     operation = operation_of(function)
     arrays = operation.settle(arrays)
-    if any(isinstance(array, Value) for array in arrays):
+    if values := [array for array in arrays if isinstance(array, Value)]:
         if out is not None:
             raise TypeError("out cannot be planned: pass it when the plan is called")
-        return record(operation, arrays, options)
+        return values[0].record(operation, arrays, options)
     if not all(type(x) is np.ndarray and x.dtype.isnative for x in arrays):
         arrays = [None if x is None else _in_native_order(name, x) for name, x in operation.named(arrays)]
     return call(function, arrays, options, out)
@@ -106,7 +106,7 @@ def _can_be_in_a_key(value: object) -> bool:
     return isinstance(value, _IMMUTABLE) and value == value  # a NaN would never be found again
 
 
-def _pickled(options: dict[str, Any]) -> bytes | None:
+def pickled(options: object) -> bytes | None:
     try:
         return pickle.dumps(options)
     except (pickle.PicklingError, TypeError, AttributeError, RecursionError):
@@ -121,7 +121,7 @@ def _find_with_late_numbers(
         return None
     varying = Varying(function, options, arrays[0].dtype.kind == "f")
     rest, numbers = varying.split()
-    family = *problem, _pickled(rest)
+    family = *problem, pickled(rest)
     if not numbers or family[-1] is None or not has_changed(family, numbers):
         return None
     for variant in range(_MOST_VARIANTS):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +17,11 @@ from .sizes import Shape
 from .structures import as_tuple, leaves, map_leaves
 from .tensors import Shaped
 
+_IMMUTABLE = {int, float, bool, str, type(None)}
+
+# A value of the graph that a user's function is adding to, for code whose own arguments may all be constants.
+recording: ContextVar[Value | None] = ContextVar("recording", default=None)
+
 
 @dataclass(eq=False, repr=False)
 class Value(Shaped):
@@ -26,6 +33,17 @@ class Value(Shaped):
 
     def __repr__(self) -> str:
         return f"<{self.dtype}{list(self.shape)} without values>"
+
+    def record(self, operation: Operation, arrays: Sequence[object], options: Arguments) -> Any:
+        """The value, or values, that a call results in. This value is among its arrays."""
+        arrays = [x if x is None or isinstance(x, Value) else own_copy(name, x) for name, x in operation.named(arrays)]
+        for name, option in options.items():
+            if any(isinstance(leaf, Value) for leaf in leaves(option)):
+                raise TypeError(f"{name} is an option of {operation.name}, so it cannot depend on a plan's inputs")
+        options = own_options(options)
+        forms, node = operation.read(arrays, options).results, Node(operation, operation.joined(arrays, options))
+        node.results = tuple(type(self)(form.shape, form.dtype, node) for form in as_tuple(forms))
+        return node.results if isinstance(forms, tuple) else node.results[0]
 
 
 @dataclass(eq=False, repr=False)
@@ -61,17 +79,17 @@ def _own_option(value: object) -> object:
     return own_copy("an option", value) if is_array and not isinstance(value, np.generic | type) else value
 
 
-def record(operation: Operation, arrays: Sequence[object], options: Arguments) -> Any:
-    """The value, or values, that a call results in."""
-    like = next(x for x in arrays if isinstance(x, Value))
-    arrays = [x if x is None or isinstance(x, Value) else own_copy(name, x) for name, x in operation.named(arrays)]
-    for name, option in options.items():
-        if any(isinstance(leaf, Value) for leaf in leaves(option)):
-            raise TypeError(f"{name} is an option of {operation.name}, so it cannot depend on a plan's inputs")
-    options = map_leaves(_own_option, dict(options))
-    forms, node = operation.read(arrays, options).results, Node(operation, operation.joined(arrays, options))
-    node.results = tuple(type(like)(form.shape, form.dtype, node) for form in as_tuple(forms))
-    return node.results if isinstance(forms, tuple) else node.results[0]
+def own_options(options: Arguments) -> dict[str, Any]:
+    return {name: x if type(x) in _IMMUTABLE else map_leaves(_own_option, x) for name, x in options.items()}
+
+
+@contextlib.contextmanager
+def recorded_beside(value: Value | None) -> Iterator[None]:
+    token = recording.set(value)
+    try:
+        yield
+    finally:
+        recording.reset(token)
 
 
 def nodes_behind(outputs: Sequence[object]) -> list[Node]:

@@ -71,10 +71,11 @@ class Operation:
     # planner(key, *tensors, **details) adds the steps to the tensors' program, and returns the results.
     planner: Callable[..., Operand | tuple[Operand, ...]]
     sample: Sample | None = None  # None, unless the function is public
-    # gradient(dy, y, **arguments) gives by name the gradient of each array that has one. It calls functions and
-    # operators, so it serves arrays and stand-ins alike. With several results, dy and y are those of the first. It
-    # leaves `activation` to the gradient of that function.
+    # gradient(dy, y, **arguments) gives by name the gradient of each array that has one, by calls on stand-ins. With
+    # several floating-point results, dy and y are tuples, and a dy of zeros is None. `activation` is always None.
     gradient: Callable[..., Arguments] | None = None
+    # For a fused operation, in place of a gradient: expansion(**arguments) gives its results by simpler ones.
+    expansion: Callable[..., Any] | None = None
     # Gives Python's numbers among the arrays a dtype.
     settle: Callable[[Sequence[Any]], Sequence[Any]] = tuple
 

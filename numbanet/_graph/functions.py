@@ -1,5 +1,6 @@
 """The table of NumPy's functions that a stand-in has. An array's method of the same name is the same function."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,7 @@ from .._core.errors import untraceable
 from .._core.operation import Function
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
+_signature = functools.cache(inspect.signature)
 
 
 def numpy_function(*names: str) -> Callable[[Function], Function]:
@@ -25,7 +27,7 @@ def call_numpy(name: str, /, *args: object, **options: object) -> Any:
         raise untraceable(name, "numbanet has no such operation")
     options = {option: value for option, value in options.items() if not (option == "out" and value is None)}
     try:
-        inspect.signature(FUNCTIONS[name]).bind(*args, **options)
+        _signature(FUNCTIONS[name]).bind(*args, **options)
     except TypeError as error:
         raise untraceable(f"this call of {name}", str(error)) from None
     return FUNCTIONS[name](*args, **options)

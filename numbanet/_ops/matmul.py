@@ -168,11 +168,18 @@ def _gradient(
     left = a[None] if a.ndim == 1 else a.swapaxes(-1, -2) if transpose_a else a
     right = b[:, None] if b.ndim == 1 else b.swapaxes(-1, -2) if transpose_b else b
     whole = dy.reshape(*dy.shape[: max(a.ndim, b.ndim, 2) - 2], left.shape[-2], right.shape[-1])
-    da = summed_to(matmul(whole, right, transpose_b=True, scale=scale), left.shape)
-    db = summed_to(matmul(left, whole, transpose_a=True, scale=scale), right.shape)
+
+    def product(first: Any, second: Any, is_transposed: bool, like: Any) -> Any:
+        """first.mT @ second, or its transpose. What a batch adds to one matrix is a single long product."""
+        first, second = (second, first) if is_transposed and like.ndim > 1 else (first, second)
+        if like.ndim <= 2:
+            first, second = (x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) for x in (first, second))
+        total = matmul(first, second, transpose_a=True, scale=scale)
+        return total.reshape(like.shape) if like.ndim == 1 else summed_to(total, like.shape)
+
     gradients = {
-        "a": da[0] if a.ndim == 1 else da.swapaxes(-1, -2) if transpose_a else da,
-        "b": db[:, 0] if b.ndim == 1 else db.swapaxes(-1, -2) if transpose_b else db,
+        "a": product(whole.swapaxes(-1, -2), right.swapaxes(-1, -2), transpose_a, a),
+        "b": product(left, whole, transpose_b, b),
     }
     return gradients if bias is None else {**gradients, "bias": summed_to(dy, bias.shape)}
 

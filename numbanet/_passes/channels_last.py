@@ -88,10 +88,11 @@ class _Rebuilt:
         kept = {name: value for name, value in node.arguments.items() if name not in changes}
         copy = Node(node.operation, map_leaves(self.plain, kept) | changes)
         for result in node.results:
-            shape = tuple(result.shape[axis] for axis in _order(result.ndim)) if is_last else result.shape
+            is_moved = is_last and result.ndim == node.results[0].ndim  # statistics have only their channels
+            shape = tuple(result.shape[axis] for axis in _order(result.ndim)) if is_moved else result.shape
             copy.results += (Symbol(shape, result.dtype, copy),)
-        (self._last if is_last else self._plain).update(zip(node.results, copy.results))
-        self._made_last.update(node.results if is_last else ())
+            (self._last if is_moved else self._plain)[result] = copy.results[-1]
+            self._made_last.update([result] if is_moved else ())
 
     def _in_channels_last(self, node: Node) -> dict[str, Any] | None:
         """The arguments that change if the node is to work channels-last; None if it should not."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.graph import Value, nodes_behind, own_copy
+from .._core.graph import Value, nodes_behind, own_copy, recorded_beside
 from .._core.sizes import Size, input_size
 from .._core.structures import leaves, map_leaves
 from .._graph.symbols import Symbol
@@ -46,7 +46,8 @@ def trace(function: Callable[..., object], args: Sequence[object], options: Mapp
     args, options = map_leaves(declare, (tuple(args), dict(options)))
     if not inputs:
         raise ValueError("a plan needs at least one nn.Input, to stand for an array that is passed at each call")
-    returned, positions = function(*args, **options), itertools.count()
+    with recorded_beside(inputs[0]):
+        returned, positions = function(*args, **options), itertools.count()
     outputs = [_output(result, inputs[0]) for result in leaves(returned)]
     if not outputs:
         raise TypeError("a plan returns at least one array, and this function returned none")

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from ..._core.calls import call
+from ..._core.casts import float_dtypes
 from ..._core.enums import AttentionAlg
 from ..._core.gradients import summed_to
 from ..._core.operation import Arguments, declare
 from ..._core.samples import Arrays, Sample
+from ..._core.sizes import are_equal
 from .planners import plan_attention, plan_backward, plan_score_gradient
 from .rules import read_attention, read_backward, read_general, read_score_gradient
 
@@ -105,7 +107,31 @@ def attention_score_gradient(
     return call(attention_score_gradient, (q, k, v, dy, mask), options)
 
 
-@declare("q k v mask", read_general, plan_attention, takes_deferred=True)
+def _spelled_out(
+    q: Any, k: Any, v: Any, mask: Any, scale: Any, diagonal: Any, cap: float, fill: float, plain: bool, clears_nan: bool
+) -> Any:
+    if not (cap or plain or clears_nan) and fill == -math.inf and (diagonal is None or are_equal(diagonal, 0)):
+        return attention(q, k, v, mask=mask, causal=diagonal is not None and "top_left", scale=scale)
+    (batch, heads, queries, depth), (shared, keys) = q.shape, k.shape[1:3]
+    computed, dtype = float_dtypes("q", q.dtype)
+
+    def times(a: Any, b: Any) -> Any:
+        grouped = a.astype(computed).reshape(batch, shared, heads // shared * queries, a.shape[-1])
+        return (grouped @ b.astype(computed)).reshape(batch, heads, queries, b.shape[-1])
+
+    scores = times(q, k.swapaxes(2, 3)) * float(1 / math.sqrt(depth) if scale is None else scale)
+    scores = cap * np.tanh(scores / cap) if cap else scores
+    if mask is not None:
+        scores = np.where(mask, scores, float(fill)) if mask.dtype == bool else scores + mask.astype(computed)
+    if diagonal is not None:
+        scores = np.where(np.tri(queries, keys, diagonal, bool), scores, -math.inf)
+    peaks = scores.max(-1, keepdims=True)
+    is_blind = ~np.isfinite(peaks) if clears_nan else (peaks == -math.inf) & (not plain)
+    weights = np.exp(np.where(is_blind, 0, scores - peaks))
+    return times(np.where(is_blind, 0, weights / weights.sum(-1, keepdims=True)), v).astype(dtype)
+
+
+@declare("q k v mask", read_general, plan_attention, expansion=_spelled_out, takes_deferred=True)
 def general_attention(
     q: Any,
     k: Any,

@@ -111,7 +111,10 @@ def _plan_backward(key: Key, x: Operand, dy: Operand, y: Operand | None, *, foun
 
 
 def _gradient(dy: Any, y: Any, *, x: Any, **options: Any) -> Arguments:
-    return {"x": activation_backward(x, dy, y=y, **options)}
+    found = read_activation(read_kind("kind", options["kind"]), options["alpha"], options["beta"])
+    # A clamp's result shows where it is flat, so its input need not be stored.
+    is_clamp = isinstance(found, Elementwise) and found.curve is curves.CLAMP and y.dtype in (np.float32, np.float64)
+    return {"x": activation_backward(y if is_clamp else x, dy, y=y, **options)}
 
 
 def _is_elementwise(arguments: Arguments) -> bool:

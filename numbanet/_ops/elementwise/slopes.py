@@ -24,6 +24,7 @@ SLOPES: dict[str, Callable[..., tuple[Any, ...]]] = {
     "hypot": lambda y, a, b: (a / y, b / y),
     "arctan2": lambda y, a, b: (b / (a * a + b * b), -a / (a * a + b * b)),
     "logaddexp": lambda y, a, b: (np.exp(a - y), np.exp(b - y)),
+    "heaviside": lambda y, a, b: (0, a == 0),
     "copysign": lambda y, a, b: (np.sign(a) * np.sign(y), 0),
     **dict.fromkeys(["maximum", "minimum", "fmax", "fmin"], _of_extreme),
     **dict.fromkeys(["absolute", "fabs"], lambda y, x: (np.sign(x),)),

@@ -94,6 +94,7 @@ def _plan_slice(key: Key, x: Operand, *, slices: Sequence[slice]) -> Operand:
 
 def _slice_gradient(dy: Any, y: Any, *, x: Any, slices: Sequence[slice]) -> Arguments:
     """Along each axis: put the cells in order, put zeros between them, and then around them."""
+    widths = []
     for axis, (size, part) in enumerate(zip(x.shape, _for_each_axis(slices, x.shape))):
         step, count, others = part.step or 1, dy.shape[axis], [(0, 0)] * (dy.ndim - axis - 1)
         if step < 0:
@@ -103,8 +104,8 @@ def _slice_gradient(dy: Any, y: Any, *, x: Any, slices: Sequence[slice]) -> Argu
             dy = spaced.reshape(*dy.shape[:axis], count * abs(step), *dy.shape[axis + 1 :])
         from_start = sliced_size(size, slice(part.start, None, 1 if step > 0 else -1))
         before = size - from_start if step > 0 else from_start - 1 + (count - 1) * step
-        dy = pad(dy, [(0, 0)] * axis + [(before, size - before - dy.shape[axis]), *others])
-    return {"x": dy}
+        widths.append((before, size - before - dy.shape[axis]))
+    return {"x": pad(dy, widths) if widths else dy}
 
 
 @declare(

@@ -127,8 +127,14 @@ def _inference_gradient(
 
 
 def _training_gradient(dy: Any, y: Any, *, x: Any, scale: Any, bias: Any, **options: Any) -> Arguments:
-    _, mean, var = batch_norm_training(x, scale, bias, **options)
-    return dict(zip(("x", "scale", "bias"), batch_norm_backward(x, dy, scale, mean, var, **options)))
+    (dy, dmean, dvar), (_, mean, var), layout = dy, y, read_layout("x", x.shape, options["data_format"], least_rank=0)
+    found = () if dy is None else batch_norm_backward(x, dy, scale, mean, var, **options)
+    gradients = dict(zip(("x", "scale", "bias"), found))
+    shape = layout._replace(batch=1, spatial=(1,) * layout.rank).shape
+    for gradient, slope in (dmean, np.ones_like(x)), (dvar, 2 * (x - mean.reshape(shape))):
+        if gradient is not None:
+            gradients["x"] = gradients.get("x", 0) + gradient.reshape(shape) / (layout.batch * layout.pixels) * slope
+    return gradients
 
 
 @declare(
@@ -157,6 +163,7 @@ def batch_norm(
     _plan_training,
     sample=Sample(lambda a: {"x": a.x(), **a.per_channel("scale", "bias")}),
     gradient=_training_gradient,
+    axes=Axes("data_format"),
 )
 def batch_norm_training(x: Any, scale: Any, bias: Any, *, eps: float = 1e-5, data_format: Any = "NCHW") -> Any:
     """`batch_norm` with the batch's own statistics. Returns `(y, mean, var)`; the variance is the biased one.

@@ -231,7 +231,15 @@ def _plan_of_sum(
     return tuple(_normalised(key, [a, b], scale, bias, norm, keeps))
 
 
-@declare("a b scale bias", _read_of_sum, _plan_of_sum)
+def _sum_then_norm(
+    a: Any, b: Any, scale: Any, bias: Any, centres: bool, keeps_sum: bool, **options: Any
+) -> tuple[Any, ...]:
+    total = a + b
+    y = layer_norm(total, scale, bias, **options) if centres else rms_norm(total, scale, **options)
+    return (y, total) if keeps_sum else (y,)
+
+
+@declare("a b scale bias", _read_of_sum, _plan_of_sum, expansion=_sum_then_norm)
 def norm_of_sum(
     a: Any, b: Any, scale: Any = None, bias: Any = None, *, centres: bool, keeps_sum: bool, axis: Axis, eps: float
 ) -> tuple[Any, ...]:

@@ -59,6 +59,10 @@ def resize(
     `method` is "linear", "nearest", "cubic" or "area". `coordinate_mode` says where an output cell lies in the input;
     under "crop_and_resize", `roi` has a normalised (start, end) pair for each axis, and cells outside the input get
     `extrapolation_value`. `antialias` widens the linear and cubic filters when shrinking. Nearest keeps every dtype.
+
+    Shapes: `x` (N, C, I…) → (N, C, O…).
+    Raises: ValueError unless exactly one of `size` and `scale` is given, if a spatial axis is empty before or after, or
+        for `roi` without "crop_and_resize".
     """
     filtering = cubic_coeff, antialias, exclude_outside
     options = _options(scale, method, coordinate_mode, nearest_mode, *filtering, roi, extrapolation_value, data_format)
@@ -82,7 +86,13 @@ def resize_backward(
     data_format: Any = "NCHW",
     out: Any = None,
 ) -> Any:
-    """The gradient of `resize` with respect to its input, of shape `x_shape`. Pass `scale` if `resize` was given it."""
+    """The gradient of `resize` with respect to its input, of shape `x_shape`. Pass `scale` if `resize` was given it.
+
+    Each cell gets the sum of `dy` times the weights with which the outputs read it.
+
+    Shapes: `dy` (N, C, O…) → `x_shape`, which is (N, C, I…).
+    Raises: ValueError as `resize` does, or if no such resize gives the shape of `dy`.
+    """
     filtering = cubic_coeff, antialias, exclude_outside
     options = _options(scale, method, coordinate_mode, nearest_mode, *filtering, roi, extrapolation_value, data_format)
     return call(resize_backward, (dy,), {"x_shape": x_shape, **options}, out)
