@@ -59,7 +59,7 @@ def test_a_trained_network_is_stored_in_no_more_bytes_than_a_new_one(build, dupl
     dx, _ = train(network, x)
     twin = duplicate(network)
     assert len(pickle.dumps(network)) < size + 100
-    assert "_x" not in vars(twin.layers[0])
+    assert "_pass" not in vars(twin.layers[0])
     np.testing.assert_array_equal(twin(x), network(x))
     with pytest.raises(RuntimeError, match="training=True"):
         twin.backward(twin(x))

@@ -10,16 +10,20 @@ import numbanet as nn
 from numbanet.layers import (
     LRN,
     Activation,
+    Attention,
     BatchNorm,
     Conv,
     ConvTranspose,
     Dense,
     Flatten,
     GlobalPooling,
+    GroupNorm,
     Layer,
+    LayerNorm,
     Parallel,
     Pooling,
     Resize,
+    RMSNorm,
     Sequential,
     Softmax,
 )
@@ -94,6 +98,10 @@ LAYERS = {
         Sequential(), Sequential(GlobalPooling(), make.conv(4, 4, 1)), merge="multiply"
     ),
     "three branches": lambda make: Parallel(Sequential(), make.conv(4, 1), Activation("tanh")),
+    "layer norm": lambda make: Sequential(LayerNorm(make.normal(6), make.normal(6)), LayerNorm(bias=make.normal(6))),
+    "rms norm": lambda make: RMSNorm(make.normal(5, 6), axis=(2, 3)),
+    "group norm": lambda make: GroupNorm(2, make.normal(4), make.normal(4), activation="silu"),
+    "concatenation": lambda make: Parallel(Sequential(), Activation("tanh"), merge="concat"),
     "user's layers": lambda make: Sequential(Parallel(Gain(), make.conv(4, 4), merge=None), Difference()),
 }
 
@@ -103,14 +111,61 @@ def test_gradients_of_each_layer(name):
     check_gradients(LAYERS[name](Weights(np.float64)), (2, 4, 5, 6))
 
 
-def test_pooling_takes_new_batch_sizes_but_needs_setup_for_new_samples():
+def test_attention_is_its_formula():
+    make = Weights(np.float64)
+    w_qkv, w_out, bias, x = make.normal(12, 5), make.normal(3, 4), make.normal(3), make.normal(2, 6, 5)
+    layer = Attention(w_qkv, w_out, 2, bias_out=bias, causal=True)
+    q, k, v = (x @ w_qkv.T).reshape(2, 6, 3, 2, 2).transpose(2, 0, 3, 1, 4)
+    weights = np.tril(np.exp(q @ k.mT / 2**0.5))
+    expected = (weights / weights.sum(-1, keepdims=True) @ v).swapaxes(1, 2).reshape(2, 6, 4) @ w_out.T + bias
+    for run in layer, layer.freeze((None, None, 5), x.dtype):
+        assert_close(run(x), expected)
+    check_gradients(layer, x.shape)
+
+
+def test_an_embedding_sums_the_gradients_of_repeated_rows():
+    layer = nn.layers.Embedding([[1.0, 2], [3, 4], [5, 6]])
+    assert layer.setup((4,)) == (4, 2)
+    assert layer([[2, 0, 2]], training=True).tolist() == [[[5, 6], [1, 2], [5, 6]]]
+    dx, (dtable,) = layer.backward([[[1, 2], [10, 20], [100, 200]]])
+    assert (dx.tolist(), dtable.tolist()) == ([[0, 0, 0]], [[10, 20], [0, 0], [101, 202]])
+    assert layer.freeze((None,), "int64")([1]).tolist() == [[3, 4]]
+
+
+def test_dropout_draws_a_new_mask_in_each_training_forward():
+    layer, x = nn.layers.Dropout(0.75, seed=1), np.ones((100, 100), np.float32)
+    first, second = layer(x, training=True), layer(x, training=True)
+    assert set(np.unique(first)) == {0, 4} and 0.23 < np.mean(first == 4) < 0.27 and (first != second).any()
+    np.testing.assert_array_equal(layer.backward(x)[0], second, strict=True)
+    np.testing.assert_array_equal(nn.layers.Dropout(0.75, seed=1)(x, training=True), first)
+    for run in layer, layer.freeze(x.shape):
+        np.testing.assert_array_equal(run(x), x)
+    assert not nn.layers.Dropout(1)(x * np.inf, training=True).any()
+    gradient = nn.grad(lambda x: layer(x, training=True).sum())
+    assert (gradient(x) != gradient(x)).any()
+    for function in gradient, lambda given: given * layer(x, training=True):
+        with pytest.raises(TypeError, match="same cells"):
+            nn.plan(function, nn.Input(x.shape))
+
+
+def test_integer_data_has_the_gradient_that_floats_would():
+    network = Sequential(Pooling(2), Flatten(), Dense([[3.0]]))
+    network([[[[1, 5], [2, 3]]]], training=True)
+    dx, (dw,) = network.backward([[2]])
+    assert (dx.tolist(), dw.tolist()) == ([[[[0, 6], [0, 0]]]], [[10]])
+
+
+def test_only_a_setup_of_the_users_own_ties_a_layer_to_a_shape():
     layer, x = Pooling(2), np.arange(96, dtype=np.float32).reshape(3, 2, 4, 4)
     assert layer.setup((2, 4, 4)) == (2, 2, 2)
     for batch in (3, 1, 0):
         np.testing.assert_array_equal(layer(x[:batch]), x[:batch, :, 1::2, 1::2])
-    with pytest.raises(ValueError, match=r"setup\(\(2, 2, 4\)\)"):
-        layer(x[:, :, :2])
-    assert layer.setup((2, 2, 4)) == (2, 1, 2)
+    assert Dense(np.ones((2, 3)))(np.ones(3)).tolist() == [3, 3]
+    network = Sequential(Wrapper(layer), Wrapper(Gain()))
+    network(x)
+    with pytest.raises(ValueError, match=r"setup\(\(2, 1, 2\)\)"):
+        network(x[:, :, :2])
+    assert network.setup((2, 2, 4)) == network(x[:, :, :2]).shape[1:] == (2, 1, 2)
     dx, gradients = layer.backward(np.ones_like(layer(x[:, :, :2], training=True)))
     assert gradients == []
     np.testing.assert_array_equal(dx, np.broadcast_to([[0, 0, 0, 0], [0, 1, 0, 1]], (3, 2, 2, 4)))
@@ -253,9 +308,7 @@ def test_a_users_forward_sees_only_real_batches():
     assert alone(x).tolist() == [[[6, 7], [0, 1], [2, 3]]]
     assert network(x).tolist() == [[19]]
     assert alone.batches == inner.batches == 1
-    for layer in alone, network:
-        with pytest.raises(ValueError, match=r"set up for \(3,\)"):
-            layer([[1, 2]])
+    assert alone([[1, 2]]).shape == (1, 2, 2)
 
 
 def test_a_first_batch_that_fails_names_the_layer_and_fixes_no_shape():
@@ -405,6 +458,11 @@ def test_a_copy_ties_weights_and_a_layer_at_two_places_is_refused():
         (lambda: Parallel(Flatten(), Sequential()).setup((2, 2)), ValueError, "same number of axes"),
         (lambda: Pooling(2, data_format="HWC").setup((4, 4)), ValueError, "no batch axis"),
         (lambda: BatchNorm([1], [0], [0], [1], momentum=2), ValueError, "momentum"),
+        (lambda: nn.layers.Dropout(1.5), ValueError, "rate"),
+        (lambda: Attention(np.ones((9, 4)), np.ones((4, 3)), 2), ValueError, "2 heads"),
+        (lambda: Attention(np.ones((6, 4)), np.ones((4, 2)), 2, np.ones(2)), ValueError, "bias_qkv"),
+        (lambda: nn.plan(Weights().norm(2), nn.Input((3, 2)), True), TypeError, "running statistics"),
+        (lambda: nn.plan(Difference(), nn.Input((3, 2)), True), TypeError, "backward of its own"),
         (lambda: Flatten()(3.0), ValueError, "batch"),
         (lambda: nn.layers.Layer()(np.ones((1, 1))), NotImplementedError, "forward"),
     ],

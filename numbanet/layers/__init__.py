@@ -3,21 +3,27 @@
 from .._graph.description import run_frozen
 from ._base import Layer
 from ._containers import Parallel, Sequential
-from ._functions import LRN, Activation, Flatten, GlobalPooling, Pooling, Resize, Softmax
-from ._weighted import BatchNorm, Conv, ConvTranspose, Dense
+from ._functions import LRN, Activation, Dropout, Flatten, GlobalPooling, Pooling, Resize, Softmax
+from ._weighted import Attention, BatchNorm, Conv, ConvTranspose, Dense, Embedding, GroupNorm, LayerNorm, RMSNorm
 
 __all__ = [
     "LRN",
     "Activation",
+    "Attention",
     "BatchNorm",
     "Conv",
     "ConvTranspose",
     "Dense",
+    "Dropout",
+    "Embedding",
     "Flatten",
     "GlobalPooling",
+    "GroupNorm",
     "Layer",
+    "LayerNorm",
     "Parallel",
     "Pooling",
+    "RMSNorm",
     "Resize",
     "Sequential",
     "Softmax",

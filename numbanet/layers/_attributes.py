@@ -1,14 +1,18 @@
 """What a layer's attributes hold, and which of that its `forward` and `backward` have left there."""
 
 import copy
+import dataclasses
 import numbers
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from enum import Enum
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from .._core.graph import Value
 
 _MUTABLE = (list, dict, deque)
 _COLLECTIONS = (*_MUTABLE, tuple, set, frozenset)
@@ -31,6 +35,26 @@ def objects_in(values: Collection[object], seen: set[int] | None = None) -> Iter
             yield from objects_in(value.values() if isinstance(value, dict) else value, seen)
         elif not isinstance(value, _PLAIN):
             yield value
+
+
+def replace_arrays(value: Any, replace: Callable[[Any], object], seen: set[int] | None = None) -> Any:
+    """Replace the arrays and stand-ins in collections and records, in place where those can change."""
+    if isinstance(value, np.ndarray | Value):
+        return replace(value)
+    seen, is_record = seen or set(), isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(type(value))
+    holder = getattr(value, "__dict__", None) if is_record and not hasattr(value, "forward") else value
+    if not isinstance(holder, (*_MUTABLE, tuple)) or id(holder) in seen:
+        return value
+    pairs = holder.items() if isinstance(holder, dict) else enumerate(holder)
+    seen.update(() if isinstance(holder, tuple) else [id(holder)])
+    items = [(key, item) for key, item in pairs if type(item) not in _COMMONEST]
+    changes = {key: new for key, item in items if (new := replace_arrays(item, replace, seen)) is not item}
+    if isinstance(holder, tuple):
+        rebuilt = getattr(type(holder), "_make", tuple)
+        return rebuilt(changes.get(i, item) for i, item in enumerate(holder)) if changes else value
+    for key, new in changes.items():
+        holder[key] = new
+    return value
 
 
 def _outline(value: object, copies: dict[int, object]) -> object:

@@ -9,10 +9,8 @@ import numpy as np
 
 import numbanet as nn
 
-from .._core.arrays import FLOAT32
-from .._core.structures import as_tuple
-from .._graph.symbols import Symbol
-from ._base import Layer, Shape, sample_shape_of
+from .._core.structures import map_leaves
+from ._base import Layer, Shape
 from ._functions import layout_of
 from ._params import gradients_of
 
@@ -29,8 +27,8 @@ class _Container(Layer):
         for layer in self._descendants():
             if id(layer) in seen:
                 raise ValueError(
-                    f"one {type(layer).__name__} appears twice in the network, but a layer keeps the shape and the "
-                    "training input of one place: make one for each"
+                    f"one {type(layer).__name__} appears twice in the network, but a layer keeps the training input "
+                    "of one place: make one for each"
                 )
             seen.add(id(layer))
         if data_format is not None:
@@ -46,12 +44,8 @@ class _Container(Layer):
     def _parts(self) -> list[Layer]:
         return list(self.layers) if self._built_in else super()._parts()
 
-    def _setup_makes_up_data(self) -> bool:
-        is_usual = type(self).setup in (Sequential.setup, Parallel.setup)
-        return is_usual and any(layer._setup_makes_up_data() for layer in self.layers)
-
-    def _await_batch(self) -> None:
-        self._sample_shape = None
+    def _parts_by_name(self) -> dict[str, object]:
+        return {str(index): layer for index, layer in enumerate(self.layers)} | super()._parts_by_name()
 
     @contextlib.contextmanager
     def _naming(self, index: int) -> Iterator[Layer]:
@@ -70,15 +64,9 @@ class _Container(Layer):
             return layer.setup(sample_shape)
 
     def _advance_layer(self, index: int, x: Any, training: bool) -> Any:
-        """In a container that awaits its first batch, each layer is set up as that reaches it."""
-        layer = self.layers[index]
-        if self._sample_shape is not None or isinstance(as_tuple(x)[0], Symbol):
-            return layer._advance(x, training)
-        if not layer._setup_makes_up_data():
-            self._set_up_layer(index, sample_shape_of(x))
-        elif layer._built_in or layer._sample_shape != sample_shape_of(x):
-            layer._await_batch()
-        with self._naming(index):
+        with self._naming(index) as layer:
+            if training and not layer._built_in:  # it may write into x, which the tape of the layer before it holds
+                x = map_leaves(lambda part: part.copy() if isinstance(part, np.ndarray) else part, x)
             return layer._advance(x, training)
 
     def _gathered(self, gradients: Sequence[list[np.ndarray]]) -> list[np.ndarray]:
@@ -122,10 +110,27 @@ class Sequential(_Container):
         return self._described()
 
 
+class _Merge(Layer):
+    def __init__(self, merge: str | None, data_format: Any) -> None:
+        self.merge, self.data_format = merge, data_format
+
+    def forward(self, x: Any, training: bool = False) -> Any:
+        if self.merge is None:
+            return x
+        if any(isinstance(result, tuple) for result in x):
+            raise TypeError(f"a branch gives a tuple, which merge={self.merge!r} cannot merge")
+        if len({result.ndim for result in x}) > 1:  # broadcasting would pair the batch with another axis
+            shapes = " and ".join(str(result.shape[1:]) for result in x)
+            raise ValueError(f"the branches give samples of shapes {shapes}, which need the same number of axes")
+        if self.merge != "concat":
+            return nn.eltwise(x, "sum" if self.merge == "add" else "prod")
+        return nn.concat(x, -1 if x[0].ndim > 2 and layout_of(x[0], self.data_format).channels_last else 1)
+
+
 class Parallel(_Container):
     """Gives one input to every branch, and merges the results by "add", "multiply", "concat" or None (a tuple)."""
 
-    _kept_for_backward = ("_results",)
+    _kept_for_backward = ("_merging", "_results")
 
     def __init__(self, *branches: Layer, merge: str | None = "add", data_format: Any = None) -> None:
         self.merge = merge.lower() if isinstance(merge, str) else merge
@@ -137,48 +142,18 @@ class Parallel(_Container):
 
     def setup(self, sample_shape: Any) -> Shape:
         shapes = tuple(self._set_up_layer(index, sample_shape) for index in range(len(self.layers)))
-        if self.merge is None:
-            return shapes
-        if any(isinstance(size, tuple) for shape in shapes for size in shape):
-            raise TypeError(f"a branch gives a tuple, which merge={self.merge!r} cannot merge")
-        return self._merged([Symbol((1, *shape), FLOAT32) for shape in shapes]).shape[1:]
+        return _Merge(self.merge, self.data_format).setup(shapes)
 
     def forward(self, x: Any, training: bool = False) -> Any:
-        results = [self._advance_layer(index, x, training) for index in range(len(self.layers))]
-        y = tuple(results) if self.merge is None else self._merged(results)
+        results = tuple(self._advance_layer(index, x, training) for index in range(len(self.layers)))
+        merging = _Merge(self.merge, self.data_format)
         if training:
-            self._results = results
-        return y
+            self._merging = merging
+        return merging._advance(results, training)
 
     def backward(self, dy: Any) -> tuple[Any, list[np.ndarray]]:
-        passes = [branch._retreat(share) for branch, share in zip(self.layers, self._shares(dy))]
+        passes = [branch._retreat(share) for branch, share in zip(self.layers, self._merging._retreat(dy)[0])]
         return _total([dx for dx, _ in passes]), self._gathered([gradients for _, gradients in passes])
-
-    def _channel_axis(self, y: Any) -> int:
-        return y.ndim - 1 if y.ndim > 2 and layout_of(y, self.data_format).channels_last else 1
-
-    def _merged(self, results: list[Any]) -> Any:
-        if len({result.ndim for result in results}) > 1:  # broadcasting would pair the batch with another axis
-            shapes = " and ".join(str(result.shape[1:]) for result in results)
-            raise ValueError(f"the branches give samples of shapes {shapes}, which need the same number of axes")
-        if self.merge == "concat":
-            return nn.concat(results, self._channel_axis(results[0]))
-        return nn.eltwise(results, "sum" if self.merge == "add" else "prod")
-
-    def _shares(self, dy: Any) -> list[np.ndarray]:
-        """The gradient of each branch's result."""
-        results = self._results
-        if self.merge is None:
-            return dy
-        if self.merge == "concat":
-            axis = self._channel_axis(dy)
-            return np.split(dy, np.cumsum([result.shape[axis] for result in results[:-1]], dtype=int), axis)
-        shares = []
-        for index, result in enumerate(results):
-            share = dy if self.merge == "add" else nn.eltwise([dy, *results[:index], *results[index + 1 :]], "prod")
-            broadcast = tuple(axis for axis in range(dy.ndim) if result.shape[axis] != dy.shape[axis])
-            shares.append(nn.reduce(share, "sum", broadcast, keepdims=True) if broadcast else share)
-        return shares
 
     def __repr__(self) -> str:
         return self._described(f"merge={self.merge!r}")

@@ -1,4 +1,4 @@
-"""Layers without weights: a function, its options and its gradient."""
+"""Layers without weights: a function and its options."""
 
 import inspect
 import math
@@ -9,15 +9,30 @@ import numpy as np
 
 import numbanet as nn
 
+from .._core.errors import untraceable
 from .._core.layouts import Layout, read_layout
+from .._core.options import read_number
 from ._base import Layer
+from ._training import is_planning
 
 # Options that belong to one call, and not to a layer.
 _PER_CALL = ("out", "out_scale", "residual", "return_indices")
 
 
+def require_one_array(layer: Layer, x: object) -> None:
+    if isinstance(x, tuple):
+        raise TypeError(f"{type(layer).__name__} takes one array, not a tuple of {len(x)}: merge them first")
+
+
+def refuse_in_plan(layer: Layer, reason: str) -> None:
+    if is_planning():
+        raise untraceable(f"a training forward of {type(layer).__name__}", reason)
+
+
 class Configured(Layer):
     """A layer that takes the options of a function."""
+
+    _kept_for_backward = ("_x", "_y", "_before_activation", "_mean", "_var")  # by layers in old pickles
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any], *, without: tuple[str, ...] = ()) -> None:
         parameters = inspect.signature(function).parameters.values()
@@ -28,9 +43,8 @@ class Configured(Layer):
         self._options, self._has_format = options, "data_format" in known
 
     def _settings(self, x: Any) -> dict[str, Any]:
-        """The options for a call on `x`, or on its gradient."""
-        if isinstance(x, tuple):
-            raise TypeError(f"{type(self).__name__} takes one array, not a tuple of {len(x)}: merge them first")
+        """The options for a call on `x`."""
+        require_one_array(self, x)
         if not self._has_format:
             return self._options
         if isinstance(self.data_format, str) and self.data_format.upper() in ("CHW", "HWC", "W", "HW", "DHW"):
@@ -47,18 +61,7 @@ def layout_of(x: Any, data_format: Any) -> Layout:
     return read_layout("x", x.shape, "NCHW" if data_format is None else data_format, least_rank=0)
 
 
-class _OfItsInput(Configured):
-    """A layer whose gradient is a function of its input."""
-
-    _kept_for_backward = ("_x",)
-
-    def _keep(self, x: Any, training: bool) -> dict[str, Any]:
-        if training:
-            self._x = x
-        return self._settings(x)
-
-
-class Pooling(_OfItsInput):
+class Pooling(Configured):
     """`nn.pool`, with its options."""
 
     def __init__(self, kernel: Any, **options: Any) -> None:
@@ -66,30 +69,20 @@ class Pooling(_OfItsInput):
         self._options = {"kernel": kernel} | options
 
     def forward(self, x: Any, training: bool = False) -> Any:
-        return nn.pool(x, **self._keep(x, training))
-
-    def backward(self, dy: Any) -> tuple[np.ndarray, list[np.ndarray]]:
-        return nn.pool_backward(self._x, dy, **self._settings(dy)), []
+        return nn.pool(x, **self._settings(x))
 
 
-class GlobalPooling(_OfItsInput):
+class GlobalPooling(Configured):
     """`nn.global_pool`, with its options."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(nn.global_pool, options)
 
     def forward(self, x: Any, training: bool = False) -> Any:
-        return nn.global_pool(x, **self._keep(x, training))
-
-    def backward(self, dy: Any) -> tuple[np.ndarray, list[np.ndarray]]:
-        layout = layout_of(self._x, self.data_format)
-        dy = dy.reshape(layout._replace(spatial=(1,) * layout.rank).shape)
-        mode = self._options.get("mode", "average")
-        data_format = "channels_last" if layout.channels_last else "channels_first"
-        return nn.pool_backward(self._x, dy, layout.spatial, mode=mode, data_format=data_format), []
+        return nn.global_pool(x, **self._settings(x))
 
 
-class Activation(_OfItsInput):
+class Activation(Configured):
     """`nn.activation`, with its options."""
 
     def __init__(self, kind: Any, **options: Any) -> None:
@@ -97,13 +90,10 @@ class Activation(_OfItsInput):
         self._options = {"kind": kind} | options
 
     def forward(self, x: Any, training: bool = False) -> Any:
-        return nn.activation(x, **self._keep(x, training))
-
-    def backward(self, dy: Any) -> tuple[np.ndarray, list[np.ndarray]]:
-        return nn.activation_backward(self._x, dy, **self._options), []
+        return nn.activation(x, **self._settings(x))
 
 
-class LRN(_OfItsInput):
+class LRN(Configured):
     """`nn.lrn`, with its options."""
 
     def __init__(self, size: int = 5, **options: Any) -> None:
@@ -111,13 +101,10 @@ class LRN(_OfItsInput):
         self._options = {"size": size} | options
 
     def forward(self, x: Any, training: bool = False) -> Any:
-        return nn.lrn(x, **self._keep(x, training))
-
-    def backward(self, dy: Any) -> tuple[np.ndarray, list[np.ndarray]]:
-        return nn.lrn_backward(self._x, dy, **self._settings(dy)), []
+        return nn.lrn(x, **self._settings(x))
 
 
-class Resize(_OfItsInput):
+class Resize(Configured):
     """`nn.resize`, with its options."""
 
     def __init__(self, size: Any = None, **options: Any) -> None:
@@ -125,43 +112,46 @@ class Resize(_OfItsInput):
         self._size = size
 
     def forward(self, x: Any, training: bool = False) -> Any:
-        return nn.resize(x, self._size, **self._keep(x, training))
-
-    def backward(self, dy: Any) -> tuple[np.ndarray, list[np.ndarray]]:
-        return nn.resize_backward(dy, self._x.shape, **self._settings(dy)), []
+        return nn.resize(x, self._size, **self._settings(x))
 
 
 class Softmax(Configured):
     """`nn.softmax`, with its options. `axis` counts the batch axis too."""
-
-    _kept_for_backward = ("_y",)
 
     def __init__(self, axis: int | None = None, **options: Any) -> None:
         super().__init__(nn.softmax, options)
         self._options = options if axis is None else {"axis": axis} | options
 
     def forward(self, x: Any, training: bool = False) -> Any:
-        y = nn.softmax(x, **self._settings(x))
-        if training:
-            self._y = y.copy()  # the caller may change the result
-        return y
+        return nn.softmax(x, **self._settings(x))
 
-    def backward(self, dy: Any) -> tuple[np.ndarray, list[np.ndarray]]:
-        return nn.softmax_backward(self._y, dy, **self._settings(dy)), []
+
+class Dropout(Layer):
+    """In a training `forward`, zeroes each cell with probability `rate` and divides the others by 1 - rate."""
+
+    def __init__(self, rate: float, seed: int | np.random.Generator | None = None) -> None:
+        self.rate, self.random = read_number("rate", rate), np.random.default_rng(seed)
+        if not 0 <= self.rate <= 1:
+            raise ValueError(f"rate must lie between 0 and 1, not {rate}")
+
+    def forward(self, x: Any, training: bool = False) -> Any:
+        require_one_array(self, x)
+        if not (training and self.rate):
+            return x
+        refuse_in_plan(self, "every call would drop the same cells. Pass the mask as an Input")
+        gain = 1 / (1 - self.rate) if self.rate < 1 else 0.0
+        return np.where(self.random.random(x.shape, np.float32) < self.rate, 0, nn.multiply(x, gain))
+
+    def __repr__(self) -> str:
+        return f"Dropout({self.rate})"
 
 
 class Flatten(Layer):
     """Makes each sample a vector, in the order of its axes."""
 
     def forward(self, x: Any, training: bool = False) -> Any:
-        if isinstance(x, tuple):
-            raise TypeError(f"Flatten takes one array, not a tuple of {len(x)}: merge them first")
-        if training:
-            self._x_shape = x.shape
+        require_one_array(self, x)
         return x.reshape(x.shape[0], math.prod(x.shape[1:]))
-
-    def backward(self, dy: Any) -> tuple[np.ndarray, list[np.ndarray]]:
-        return dy.reshape(self._x_shape), []
 
     def __repr__(self) -> str:
         return "Flatten()"

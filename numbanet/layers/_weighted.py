@@ -1,21 +1,22 @@
 """Layers with trainable arrays."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import numbanet as nn
 
-from .._core.arrays import FLOAT32, clean, is_half
+from .._core.arrays import clean, is_half
 from .._core.casts import float_dtypes
-from .._core.options import read_number
+from .._core.options import read_integer, read_number
+from .._core.sizes import differ
+from .._gradients.tape import array_of
+from .._graph.symbols import Symbol
 from .._ops.elementwise.universal import cast
-from ._functions import Configured, layout_of
-from ._params import Arrays
-
-_GEOMETRY = ("stride", "padding", "padding_mode", "dilation", "groups", "data_format", "filter_format")
+from ._base import Shape
+from ._functions import Configured, layout_of, refuse_in_plan
 
 
 def _own_copy(name: str, values: Any) -> np.ndarray:
@@ -28,71 +29,29 @@ def _computed(x: Any, name: str = "x") -> np.dtype:
     return float_dtypes(name, x.dtype)[0]
 
 
-def _widened(x: np.ndarray) -> np.ndarray:
-    return cast(x, "float32") if is_half(x.dtype) else x
-
-
 def _narrowed(y: Any, data: Any) -> Any:
     return cast(y, data.dtype.name) if is_half(data.dtype) else y
 
 
-def _like(gradients: list[np.ndarray], params: list[np.ndarray]) -> list[np.ndarray]:
-    dtypes = [FLOAT32 if is_half(param.dtype) else param.dtype for param in params]
-    return [gradient.astype(dtype, copy=False) for gradient, dtype in zip(gradients, dtypes)]
-
-
 class _Weighted(Configured):
+    def __init__(
+        self, function: Callable[..., Any], options: dict[str, Any], without: tuple[str, ...] = (), **arrays: object
+    ) -> None:
+        """Arrays that are None are left out."""
+        super().__init__(function, options, without=without)
+        self._names = tuple(name for name, array in arrays.items() if array is not None)
+        self.params = [_own_copy(name, arrays[name]) for name in self._names]
+
     @property
-    def _weights(self) -> list[np.ndarray]:
-        """`params`, less those of any layers that a subclass holds."""
-        return self._own("params") if self._built_in or isinstance(type(self).params, Arrays) else self.params
+    def _named_weights(self) -> dict[str, Any]:
+        return dict(zip(self._names, self._weights))
 
 
 class _Linear(_Weighted):
-    """y = activation(a product of x and w, + bias). Subclasses give the product and its gradients."""
-
-    _kept_for_backward = ("_x", "_before_activation")
+    _names: tuple[str, ...] = ("w", "bias")
 
     def __init__(self, function: Callable[..., Any], w: Any, bias: Any, options: dict[str, Any]) -> None:
-        super().__init__(function, options, without=("transpose_a", "transpose_b"))
-        self.params = [_own_copy("w", w), *([] if bias is None else [_own_copy("bias", bias)])]
-
-    def forward(self, x: Any, training: bool = False) -> Any:
-        options = self._settings(x)
-        if not training:
-            return self._product(x, options)
-        y = self._product(x, options | {"activation": None})
-        self._x, self._before_activation = x, y if self._activation else None
-        return nn.activation(y, **self._activation) if self._activation else y
-
-    def backward(self, dy: Any) -> tuple[np.ndarray, list[np.ndarray]]:
-        if self._activation:
-            dy = nn.activation_backward(self._before_activation, dy, **self._activation)
-        options = self._settings(dy)
-        dx, dw = self._gradients(self._x.astype(dy.dtype, copy=False), dy, options)
-        return dx, _like([dw, self._bias_gradient(dy, options)] if len(self._weights) > 1 else [dw], self._weights)
-
-    @property
-    def _activation(self) -> dict[str, Any]:
-        """The `activation` option as arguments of `nn.activation`."""
-        given = self._options.get("activation")
-        parts = () if given is None else given if isinstance(given, tuple | list) else (given,)
-        return dict(zip(("kind", "alpha", "beta"), parts))
-
-    def _product(self, x: Any, options: dict[str, Any]) -> Any:
-        raise NotImplementedError
-
-    def _gradients(self, x: np.ndarray, dy: np.ndarray, options: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        raise NotImplementedError
-
-    def _bias_gradient(self, dy: np.ndarray, options: dict[str, Any]) -> np.ndarray:
-        return nn.conv_backward_bias(dy, data_format=options["data_format"])
-
-
-def _backward_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Each direction has algorithms of its own, so of the forward pass's choice only "accurate" carries over."""
-    algorithm = "accurate" if str(options.get("algorithm")).lower() == "accurate" else "auto"
-    return {name: options[name] for name in (*_GEOMETRY, "scale") if name in options} | {"algorithm": algorithm}
+        super().__init__(function, options, ("transpose_a", "transpose_b"), w=clean("w", w), bias=bias)
 
 
 class Conv(_Linear):
@@ -101,12 +60,8 @@ class Conv(_Linear):
     def __init__(self, w: Any, bias: Any = None, **options: Any) -> None:
         super().__init__(nn.conv, w, bias, options)
 
-    def _product(self, x: Any, options: dict[str, Any]) -> Any:
-        return nn.conv(x, *self._weights, **options)
-
-    def _gradients(self, x: np.ndarray, dy: np.ndarray, options: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        w, options = self._weights[0], _backward_options(options)
-        return nn.conv_backward_data(dy, w, x.shape, **options), nn.conv_backward_filter(x, dy, w.shape, **options)
+    def forward(self, x: Any, training: bool = False) -> Any:
+        return nn.conv(x, *self._weights, **self._settings(x))
 
 
 class ConvTranspose(_Linear):
@@ -115,16 +70,23 @@ class ConvTranspose(_Linear):
     def __init__(self, w: Any, bias: Any = None, **options: Any) -> None:
         super().__init__(nn.conv_transpose, w, bias, options)
 
-    def _product(self, x: Any, options: dict[str, Any]) -> Any:
-        return nn.conv_transpose(x, *self._weights, **options)
+    def forward(self, x: Any, training: bool = False) -> Any:
+        return nn.conv_transpose(x, *self._weights, **self._settings(x))
 
-    def _gradients(self, x: np.ndarray, dy: np.ndarray, options: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        w, options = self._weights[0], _backward_options(options)
-        dx = nn.conv(dy, w, **options)
-        if dx.shape != x.shape:  # an output padding of a stride or more makes room for windows that x does not have
-            x, x_shape = nn.pad(x, [(0, more - size) for more, size in zip(dx.shape, x.shape)]), x.shape
-            dx = dx[tuple(map(slice, x_shape))].copy()
-        return dx, nn.conv_backward_filter(dy, x, w.shape, **options)
+
+def _require_matrix(names: str, w: np.ndarray, bias: np.ndarray | None = None) -> None:
+    if w.ndim != 2 or (bias is not None and bias.shape != w.shape[:1]):
+        shapes = " and ".join(str(array.shape) for array in (w, bias) if array is not None)
+        raise ValueError(f"{names} must have shapes [out, in] and [out], not {shapes}")
+
+
+def _projected(x: Any, w: Any, bias: Any = None, **options: Any) -> Any:
+    """In float32 for half-precision data. The data decides, where matmul would promote."""
+    if differ(x.shape[-1], w.shape[1]):
+        raise ValueError(f"x has shape {x.shape}, but w needs a last axis of {w.shape[1]}")
+    dtype = _computed(x)
+    w, bias = (array if array is None or array.dtype == dtype else array.astype(dtype) for array in (w, bias))
+    return nn.matmul(x, w, bias, transpose_b=True, **options)
 
 
 class Dense(_Linear):
@@ -132,39 +94,109 @@ class Dense(_Linear):
 
     def __init__(self, w: Any, bias: Any = None, **options: Any) -> None:
         super().__init__(nn.matmul, w, bias, options)
-        shapes = [array.shape for array in self._weights]
-        if len(shapes[0]) != 2 or shapes[1:] not in ([], [shapes[0][:1]]):
-            raise ValueError(f"w must have shape [out, in] and bias [out], not {' and '.join(map(str, shapes))}")
+        _require_matrix("w and bias", *self._weights)
 
-    def _product(self, x: Any, options: dict[str, Any]) -> Any:
-        features = self._weights[0].shape[1]
-        if x.shape[1:][-1:] != (features,):
-            raise ValueError(f"x holds samples of shape {x.shape[1:]}, but w needs a last axis of {features}")
-        dtype = _computed(x)  # the data decides, where matmul would promote
-        w, *bias = (array.astype(dtype, copy=False) for array in self._weights)
-        return _narrowed(nn.matmul(x, w, *bias, transpose_b=True, **options), x)
-
-    def _gradients(self, x: np.ndarray, dy: np.ndarray, options: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        scale, dy = options.get("scale", 1), _widened(dy)
-        dx = nn.matmul(dy, self._weights[0].astype(dy.dtype, copy=False), scale=scale)
-        return _narrowed(dx, x), nn.matmul(_rows(dy), _rows(x), transpose_a=True, scale=scale)
-
-    def _bias_gradient(self, dy: np.ndarray, options: dict[str, Any]) -> np.ndarray:
-        return nn.reduce(_rows(_widened(dy)), "sum", 0)
+    def forward(self, x: Any, training: bool = False) -> Any:
+        return _narrowed(_projected(x, *self._weights, **self._settings(x)), x)
 
 
-def _rows(x: np.ndarray) -> np.ndarray:
-    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+class Attention(_Weighted):
+    """Self-attention over (batch, sequence, features), with `nn.attention`'s options.
+
+    The weights are laid out as `Dense`'s. `w_qkv` has the rows of all heads' queries, then their keys and their values.
+    """
+
+    def __init__(
+        self,
+        w_qkv: ArrayLike,
+        w_out: ArrayLike,
+        heads: int,
+        bias_qkv: ArrayLike | None = None,
+        bias_out: ArrayLike | None = None,
+        **options: Any,
+    ) -> None:
+        if options.get("mask") is not None:
+            options["mask"] = clean("mask", options["mask"]).copy()
+        matrices = {"w_qkv": clean("w_qkv", w_qkv), "w_out": clean("w_out", w_out)}
+        super().__init__(nn.attention, options, ("data_format",), **matrices, bias_qkv=bias_qkv, bias_out=bias_out)
+        self.heads = read_integer("heads", heads, 1)
+        for part in "qkv", "out":
+            _require_matrix(f"w_{part} and bias_{part}", *self._projection(part))
+        rows, width = matrices["w_qkv"].shape[0], matrices["w_out"].shape[1]
+        if rows != 3 * width or width % self.heads:
+            raise ValueError(
+                f"w_qkv has {rows} rows and w_out {width} columns, but {heads} heads need 3·heads·depth and heads·depth"
+            )
+
+    def _projection(self, part: str) -> tuple[Any, Any]:
+        return self._named_weights[f"w_{part}"], self._named_weights.get(f"bias_{part}")
+
+    def forward(self, x: Any, training: bool = False) -> Any:
+        options = self._settings(x)
+        if x.ndim != 3:
+            raise ValueError(f"x has shape {x.shape}, but Attention takes (batch, sequence, features)")
+        qkv = _projected(x, *self._projection("qkv"))
+        width = qkv.shape[-1] // 3
+        parts = qkv.reshape(*x.shape[:2], 3, self.heads, width // self.heads)
+        y = nn.attention(parts[:, :, 0], parts[:, :, 1], parts[:, :, 2], data_format="BSHD", **options)
+        return _narrowed(_projected(y.reshape(*x.shape[:2], width), *self._projection("out")), x)
+
+
+class Embedding(_Weighted):
+    """The rows of `table` that the integers in x name: `nn.take`."""
+
+    def __init__(self, table: ArrayLike, axis: int = 0) -> None:
+        super().__init__(nn.take, {}, table=clean("table", table))
+        self._options = {"axis": axis} if axis else {}
+
+    def setup(self, sample_shape: Any) -> Shape:
+        return self._unchecked("forward", Symbol((1, *sample_shape), np.dtype(np.int64))).shape[1:]
+
+    def forward(self, x: Any, training: bool = False) -> Any:
+        return nn.take(self._weights[0], x, **self._settings(x))
+
+
+class LayerNorm(_Weighted):
+    """`nn.layer_norm`, with its options."""
+
+    def __init__(self, scale: ArrayLike | None = None, bias: ArrayLike | None = None, **options: Any) -> None:
+        super().__init__(nn.layer_norm, options, scale=scale, bias=bias)
+
+    def forward(self, x: Any, training: bool = False) -> Any:
+        return nn.layer_norm(x, **self._named_weights, **self._settings(x))
+
+
+class RMSNorm(_Weighted):
+    """`nn.rms_norm`, with its options."""
+
+    def __init__(self, scale: ArrayLike | None = None, **options: Any) -> None:
+        super().__init__(nn.rms_norm, options, scale=scale)
+
+    def forward(self, x: Any, training: bool = False) -> Any:
+        return nn.rms_norm(x, **self._named_weights, **self._settings(x))
+
+
+class GroupNorm(_Weighted):
+    """`nn.group_norm`, with its options."""
+
+    def __init__(
+        self, groups: int, scale: ArrayLike | None = None, bias: ArrayLike | None = None, **options: Any
+    ) -> None:
+        super().__init__(nn.group_norm, options, scale=scale, bias=bias)
+        self._options = {"groups": read_integer("groups", groups, 1)} | options
+
+    def forward(self, x: Any, training: bool = False) -> Any:
+        return nn.group_norm(x, **self._named_weights, **self._settings(x))
 
 
 class BatchNorm(_Weighted):
     """`nn.batch_norm` with running statistics, which a training `forward` moves towards the batch's by `momentum`."""
 
-    _kept_for_backward = ("_x", "_mean", "_var")
+    _names: tuple[str, ...] = ("scale", "bias")
+    _state_names = ("mean", "var")
 
     def __init__(self, scale: Any, bias: Any, mean: Any, var: Any, momentum: float = 0.1, **options: Any) -> None:
-        super().__init__(nn.batch_norm, options)
-        self.params = [_own_copy("scale", scale), _own_copy("bias", bias)]
+        super().__init__(nn.batch_norm, options, scale=clean("scale", scale), bias=clean("bias", bias))
         self.state = [_own_copy("mean", mean), _own_copy("var", var)]
         self.momentum = read_number("momentum", momentum)
         if not 0 <= self.momentum <= 1:
@@ -174,18 +206,13 @@ class BatchNorm(_Weighted):
         options, (scale, bias), (running_mean, running_var) = self._settings(x), self._weights, self._own("state")
         if not training:
             return nn.batch_norm(x, scale, bias, running_mean, running_var, **options)
+        refuse_in_plan(self, "a plan cannot move the running statistics. Use nn.batch_norm_training")
         layout = layout_of(x, self.data_format)
         count = layout.batch * layout.pixels
         if count == 1:
             raise ValueError(f"x has shape {x.shape}: one value for each channel, which has no variance to train on")
         y, mean, var = nn.batch_norm_training(x, scale, bias, **options)
-        self._x, self._mean, self._var = x, mean, var
         if count:
-            running_mean += self.momentum * (mean - running_mean)
-            running_var += self.momentum * (var * (count / (count - 1)) - running_var)
+            running_mean += self.momentum * (array_of(mean) - running_mean)
+            running_var += self.momentum * (array_of(var) * (count / (count - 1)) - running_var)
         return y
-
-    def backward(self, dy: Any) -> tuple[np.ndarray, list[np.ndarray]]:
-        options = self._settings(dy)
-        dx, *gradients = nn.batch_norm_backward(self._x, dy, self._weights[0], self._mean, self._var, **options)
-        return dx, _like(gradients, self._weights)

@@ -1,0 +1,130 @@
+"""A training `forward` on a tape, from which the operations' gradient rules give the layer's `backward`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._core.arrays import as_array, clean, is_float
+from .._core.graph import recorded_beside, recording
+from .._core.structures import leaves, map_leaves
+from .._gradients.backward import is_inexact
+from .._gradients.tape import Known, Tape, array_of
+from ._attributes import replace_arrays
+
+if TYPE_CHECKING:
+    from ._base import Layer
+
+
+class TrainingPass(Tape):
+    """While it runs, stand-ins replace the params in the layers' attributes, so that `w.T` is recorded too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stand_ins: dict[int, Known] = {}  # by the id of the param
+        self._params: dict[int, np.ndarray] = {}  # by the id of the stand-in
+        self._entered: dict[int, Layer] = {}
+        self._exits = contextlib.ExitStack()
+
+    def run(self, layers: Iterable[Layer], forward: Callable[[Any], Any], x: Any, *, through_integers: bool) -> Any:
+        """Returns the result as arrays. With `through_integers`, integer data has the gradient that floats would."""
+        self._x, self._varies = x, (lambda _: True) if through_integers else is_inexact
+        with self._exits, recorded_beside(Known(np.zeros(()), self)):
+            self.enter(layers)
+            self._x = map_leaves(lambda part: self.watch("x", part) if self._varies(part) else part, x)
+            self._y = forward(self._x)
+            for layer in self._entered.values():
+                if any(isinstance(param, np.ndarray) and is_float(param.dtype) for param in layer._weights):
+                    raise TypeError(f"{type(layer).__name__} makes params in forward: make them in __init__ or setup")
+        self._entered = {}  # a cycle would keep the arrays for longer
+        return map_leaves(array_of, self._y)
+
+    def stand_in(self, param: Any) -> Any:
+        if isinstance(param, np.ndarray) and is_float(param.dtype) and id(param) not in self._stand_ins:
+            known = self._stand_ins[id(param)] = self.watch("a param", param)
+            self._params[id(known)] = param
+        return self._stand_ins.get(id(param), param)
+
+    def enter(self, layers: Iterable[Layer]) -> None:
+        for layer in (layers := list(layers)):
+            for param in layer._weights:
+                self.stand_in(param)
+        for layer in layers:
+            if id(layer) not in self._entered:
+                if not layer._built_in:
+                    self._exits.enter_context(layer._watching(map_leaves(array_of, self._x)))
+                self._exits.callback(self.leave, [layer])
+                self._entered[id(layer)] = layer
+            replace_arrays(vars(layer), lambda array: self._stand_ins.get(id(array), array))
+
+    def leave(self, layers: Iterable[Layer]) -> None:
+        for layer in layers:
+            replace_arrays(vars(layer), lambda array: self._params.get(id(array), array_of(array)))
+
+    def captured(self, name: str, array: object) -> Known | np.ndarray:
+        """A param may come by another way than an attribute, such as a closure."""
+        if id(array) in self._stand_ins:
+            return self._stand_ins[id(array)]
+        given = as_array(name, array)
+        if any(np.may_share_memory(given, param) and np.shares_memory(given, param) for param in self._params.values()):
+            raise TypeError(f"{name} is a view of a param, which would get no gradient: make the view in forward")
+        return super().captured(name, given)
+
+    def backward(self, dy: Any, params: Sequence[np.ndarray]) -> tuple[Any, list[np.ndarray]]:
+        xs, ys = leaves(self._x), leaves(self._y)
+        seeds = list(zip(ys, leaves(read_gradient(dy, self._y))))
+        found = self.gradients(seeds, [*xs, *[self._stand_ins.get(id(p), p) for p in params]], self._varies)
+        dxs = iter(found)
+        return map_leaves(lambda _: next(dxs), self._x), found[len(xs) :]
+
+
+def pass_under_way() -> TrainingPass | None:
+    like = recording.get()
+    return like.tape if isinstance(like, Known) and isinstance(like.tape, TrainingPass) else None
+
+
+def is_planning() -> bool:
+    return recording.get() is not None and not isinstance(recording.get(), Known)
+
+
+def read_gradient(dy: Any, expected: Any) -> Any:
+    if isinstance(expected, tuple):
+        if not isinstance(dy, tuple | list) or len(dy) != len(expected):
+            raise ValueError(f"dy must be a tuple of {len(expected)} arrays, one for each result of forward")
+        return tuple(map(read_gradient, dy, expected))
+    dy = clean("dy", dy, expected.dtype if is_float(expected.dtype) else None)
+    if dy.shape != expected.shape:
+        raise ValueError(f"dy has shape {dy.shape}, but the last training forward gave shape {expected.shape}")
+    return dy
+
+
+def with_own_backward(layer: Layer, x: Any, tape: Tape) -> Any:
+    """A training `forward` as one call on the tape, whose gradient rule is the layer's `backward`."""
+    if isinstance(tape, TrainingPass):
+        tape.leave(layer._family(set()))
+    with recorded_beside(None):
+        y = layer._advance(map_leaves(lambda part: array_of(part).copy(), x), True)
+    params = list(map(tape.stand_in, layer.params)) if isinstance(tape, TrainingPass) else layer.params
+    operands, result, overwrites = [*leaves(x), *params], layer._trained_result, layer._family_overwrites()
+
+    def gradients(dys: list[np.ndarray | None], wanted: list[bool]) -> list[np.ndarray | None]:
+        if layer._family_overwrites() != overwrites:
+            raise layer._trained_twice()
+        given = (np.zeros(y.shape, y.dtype) if dy is None else dy.copy() for y, dy in zip(leaves(result), dys))
+        layer._trained_result = result
+        dx, found = layer._retreat(map_leaves(lambda _: next(given), result))
+        shares = zip(operands, [*(leaves(dx) if isinstance(x, tuple) else [dx]), *found], wanted, strict=True)
+        return [_read_share(layer, share, of) if w and share is not None else None for of, share, w in shares]
+
+    results = iter(tape.note(operands, leaves(y), gradients))
+    return map_leaves(lambda _: next(results), y)
+
+
+def _read_share(layer: Layer, gradient: object, of: Known) -> np.ndarray:
+    array = clean("a gradient", gradient, of.dtype).copy()
+    if array.shape != of.shape:
+        raise ValueError(f"{type(layer).__name__}.backward gave a gradient of shape {array.shape} for {of.shape}")
+    return array
