@@ -54,7 +54,8 @@ def _grid_of(node: Node) -> _Grid | None:
     real, axis = x if node.name == "quantize" else node.results[0], node.arguments["axis"]
     if isinstance(scale, Value) or isinstance(zero_point, Value) or (real.dtype, zero_point.itemsize) != (FLOAT32, 1):
         return None
-    if x.ndim < 2 and scale.size * zero_point.size != 1 or not ((scale >= _LEAST_SCALE) & (scale <= _MOST_SCALE)).all():
+    is_ordinary = ((scale >= _LEAST_SCALE) & (scale <= _MOST_SCALE)).all()
+    if not is_ordinary or (x.ndim < 2 and scale.size * zero_point.size != 1):
         return None
 
     def spread(parameter: np.ndarray) -> np.ndarray:

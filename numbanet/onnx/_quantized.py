@@ -1,7 +1,5 @@
 """Quantised operators. A pass turns float layers between DequantizeLinear and QuantizeLinear into integer ones."""
 
-import numpy as np
-
 import numbanet as nn
 
 from .._core.arrays import FLOAT32, FLOAT64
