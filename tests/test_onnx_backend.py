@@ -18,7 +18,6 @@ from .onnx_cases import agrees_with_onnx_runtime
 # Every test that is left out, and why.
 LEFT_OUT = {
     r"(adagrad|adam|(nesterov_)?momentum)(_multiple)?|ai_onnx_ml_.*|flexattention(?!.*expanded).*": "Another domain.",
-    r"training_dropout(_default)?(_mask)?": "Dropout in training mode is refused: models run for inference.",
     r"bernoulli.*": "It expects particular random numbers.",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "It counts the overhang of ceil_mode as padding, which neither ONNX Runtime nor PyTorch does."

@@ -126,8 +126,7 @@ def test_old_gemm_upsample_and_training_dropout():
     assert run_node("Gemm", X[0], X[0], ONES, opset=6, broadcast=1).tolist() == [[-4, -9], [16, 11]]
     y = run_node("Upsample", X[None], opset=1, height_scale=1.0, width_scale=2.0, mode="bilinear")
     assert y.tolist() == [[[[1, -0.5, -2, -2], [3, 3.5, 4, 4]]]]
-    with pytest.raises(ValueError, match="training mode"):
-        run_node("Dropout", X, opset=6, is_test=0)
+    assert set(run_node("Dropout", np.ones(400, np.float32), opset=6, is_test=0, ratio=0.75).tolist()) == {0, 4}
 
 
 def test_bfloat16_weights():

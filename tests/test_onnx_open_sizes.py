@@ -140,6 +140,18 @@ def test_resize_keeps_sizes_open(by_sizes):
     assert stages_of(model) == [1]
 
 
+@pytest.mark.parametrize(
+    ("scale", "is_open"), [(300, True), (1 / 300, True), (1 / 3, True), (0.7, True), (1 / 41, False)]
+)
+def test_a_scale_gives_onnx_runtimes_size_at_every_length(scale, is_open):
+    graph = Graph(x=["length"])
+    graph.Shape(graph.Resize("x", "", FLOAT([scale])))
+    model, session = nn.onnx.load(graph.model()), onnx_runtime(graph.model())
+    for length in [300, 600, 410, 451, 820, 6000, *np.random.default_rng(0).integers(300, 9000, 20)]:
+        assert model(x := np.ones(length, FLOAT))[0] == session.run(None, {"x": x})[0]
+    assert (stages_of(model) == [1]) == is_open
+
+
 def test_a_formula_that_is_repeated_runs_once():
     graph = Graph(x=["n"])
     graph.Mul(graph.Sub("x", FLOAT(1)), graph.Sub("x", FLOAT(1)))

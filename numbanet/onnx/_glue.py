@@ -91,13 +91,6 @@ def identity(x: Value) -> Value:
     return x
 
 
-@operator("Dropout")
-def dropout(x: Value, ratio: Value = None, training_mode: Value = None, *, seed: int = 0, opset: int) -> Value:
-    if known_number(training_mode, False) and known_number(ratio, 0.5):
-        raise ValueError("dropout is in training mode, which draws random numbers: export the model for inference")
-    return x, expanded(np.ones((), bool if opset >= 10 else x.dtype), x.shape)
-
-
 @operator("Cast")
 def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     return in_dtype(x, dtype_of("the result", to))  # the other attributes concern 8-bit floats

@@ -68,8 +68,12 @@ class Model:
         self._required = [name for name in self._ports if name not in network.constants]
 
     @property
+    def inputs(self) -> list[Port]:
+        """The name, dtype and declared shape of each input that a call must give, in order."""
+        return [self._ports[name] for name in self._required]
+
+    @property
     def input_names(self) -> list[str]:
-        """The inputs that a call must give, in order."""
         return list(self._required)
 
     @property
@@ -87,8 +91,7 @@ class Model:
         return records
 
     def __repr__(self) -> str:
-        inputs = [self._ports[name] for name in self._required]
-        shown = ", ".join(f"{name}: {dtype}{'' if shape is None else list(shape)}" for name, dtype, shape in inputs)
+        shown = ", ".join(f"{x.name}: {x.dtype}{'' if x.shape is None else list(x.shape)}" for x in self.inputs)
         return f"<ONNX model {shown} -> {', '.join(self._outputs)}>"
 
     def __reduce__(self) -> Any:
@@ -113,5 +116,8 @@ def load(path_or_model: Any) -> Model:
     """Load an ONNX model from a path, an `onnx.ModelProto`, bytes or an open file.
 
     One that is damaged, lacks its external data or uses unsupported operators is refused with a `ValueError`.
+
+    Shapes: Those that the file declares. A size that it leaves open may change from call to call.
+    Raises: OSError if the file cannot be read, and ValueError as above.
     """
     return Model(*read_model(path_or_model))

@@ -7,8 +7,9 @@ import numpy as np
 
 from .._core.arrays import FLOAT32, FLOAT64
 from .._core.sizes import Shape
-from ._operators import OPERATORS, Between, Draw, Value, operator
+from ._operators import OPERATORS, Between, Draw, Value, known_number, operator
 from ._reading import dtype_of
+from ._sizes import expanded
 
 Generators = Callable[[], np.random.Generator]
 
@@ -67,3 +68,22 @@ def multinomial(logits: Value, *, dtype: int = 6, sample_size: int = 1, seed: fl
         return (logits[:, None] + generators().gumbel(size=(batch, sample_size, classes))).argmax(-1).astype(kind)
 
     return Between(sample, [logits], is_pure=False)
+
+
+@operator("Dropout")
+def dropout(
+    x: Value, ratio: Value = None, training_mode: Value = None, *, seed: int | None = None, opset: int
+) -> tuple[Value, Value] | Between:
+    mask_dtype = np.dtype(bool) if opset >= 10 else x.dtype
+    if not (known_number(training_mode, False) and (rate := float(known_number(ratio, 0.5)))):
+        return x, expanded(np.ones((), mask_dtype), x.shape)
+    if not 0 < rate < 1:
+        raise ValueError(f"ratio is {rate}, but must be at least 0 and below 1")
+    # A seed means the stream that it does in the onnx package.
+    stream = None if seed is None else np.random.RandomState(seed % (1 << 32))
+
+    def drop(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        kept = np.asarray((stream or np.random.default_rng()).random(x.shape) >= rate)
+        return (x * kept / (1 - rate)).astype(x.dtype), kept.astype(mask_dtype)
+
+    return Between(drop, [x], is_pure=False)

@@ -42,9 +42,11 @@ def _by_scale(cells: int, scale: float) -> _Target:
     """The size is ONNX Runtime's, which multiplies in float32. Exporters count on how that rounds."""
     factor = np.float32(scale)
     if is_open(cells) and 0 < factor < np.inf:
-        exact = Fraction(float(factor))
-        if exact.numerator <= 64 and is_at_least(1 << 22, cells * exact.numerator):  # then nothing is rounded
-            return _Target(cells * exact.numerator // exact.denominator, exact)
+        meant = read_fraction("each of scales", factor)
+        # Within these bounds, the rounded product passes no whole number, and falls short of none.
+        is_near = Fraction(float(factor)) >= meant * (1 - Fraction(1, 1 << 25))
+        if is_near and is_at_least(1 << 22, cells * meant.numerator):
+            return _Target(cells * meant.numerator // meant.denominator, meant)
     cells = fixed(cells)
     if not 0 < factor < np.inf or (product := factor * np.float32(cells)) == np.inf:
         raise ValueError(f"each of scales must be positive and give a finite size, but one is {scale}")

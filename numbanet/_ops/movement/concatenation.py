@@ -60,5 +60,9 @@ def _gradient(dy: Any, y: Any, *, arrays: Sequence[Any], axis: int | None) -> Ar
     axes=Axes("axis", ("arrays",)),
 )
 def concat(arrays: Any, axis: int | None = 0, *, out: np.ndarray | None = None) -> np.ndarray:
-    """Join arrays along an axis, as `numpy.concatenate` does."""
+    """Join arrays along an axis, as `numpy.concatenate` does.
+
+    Shapes: `arrays` agree on every axis but `axis`, along which their sizes add up.
+    Raises: ValueError if they do not, if there are none, or if `axis` is out of range.
+    """
     return call(concat, read_arrays(arrays), {"axis": axis}, out)

@@ -161,7 +161,11 @@ def _backward_sample(a: Arrays) -> dict[str, Any]:
 
 @declare("x indices", _read_take, _plan_take, sample=Sample(_sample), gradient=_gradient, axes=Axes("axis"))
 def take(x: ArrayLike, indices: ArrayLike, axis: int | None = 0, *, out: np.ndarray | None = None) -> np.ndarray:
-    """`numpy.take`. A negative index counts from the end, and one out of range is a ValueError."""
+    """`numpy.take`. A negative index counts from the end, and one out of range is a ValueError.
+
+    Shapes: The axes of `indices` take the place of `axis` in the shape of `x`.
+    Raises: ValueError if `axis` or an index is out of range. TypeError unless `indices` holds integers.
+    """
     return call(take, (x, indices), {"axis": axis}, out)
 
 
@@ -169,5 +173,9 @@ def take(x: ArrayLike, indices: ArrayLike, axis: int | None = 0, *, out: np.ndar
 def take_backward(
     dy: ArrayLike, indices: ArrayLike, x_shape: Shape, axis: int | None = 0, *, out: np.ndarray | None = None
 ) -> np.ndarray:
-    """The gradient of `take` from an array of shape `x_shape`: each row gets the sum over its copies."""
+    """The gradient of `take` from an array of shape `x_shape`: each row gets the sum over its copies.
+
+    Shapes: `dy` has the shape that `take` gives for `indices`, and the gradient has `x_shape`.
+    Raises: ValueError and TypeError as `take` does; ValueError if `dy` has another shape.
+    """
     return call(take_backward, (dy, indices), {"x_shape": x_shape, "axis": axis}, out)

@@ -119,6 +119,10 @@ def pad(
 
     `widths` is an integer, one (before, after) pair, or a pair for each axis. `mode` is a `PaddingMode`, "edge" or
     "wrap", and `value` is what the constant mode fills with.
+
+    Shapes: Each axis of `x` grows by its before + after.
+    Raises: ValueError if `widths` crop more than an axis has, if a mode other than constant extends an empty axis, or
+        if the dtype cannot hold `value`.
     """
     return call(pad, (x,), {"widths": widths, "mode": mode, "value": value}, out)
 
@@ -132,5 +136,9 @@ def pad(
     ),
 )
 def pad_backward(dy: Any, widths: Any, mode: Any = "constant", *, out: np.ndarray | None = None) -> np.ndarray:
-    """The gradient of `pad`: each cell gets the sum of `dy` over its copies, and a cropped cell gets 0."""
+    """The gradient of `pad`: each cell gets the sum of `dy` over its copies, and a cropped cell gets 0.
+
+    Shapes: Each axis of `dy` shrinks by its before + after.
+    Raises: ValueError if no array gives the shape of `dy` when it is padded so.
+    """
     return call(pad_backward, (dy,), {"widths": widths, "mode": mode}, out)

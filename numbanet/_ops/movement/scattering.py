@@ -198,6 +198,10 @@ def scatter(
     """A copy of `x` in which each update goes to its own position, but to `indices` along `axis`.
 
     This is ONNX's ScatterElements. `reduction` is "update" (the last one wins), "sum" or "mean".
+
+    Shapes: `indices` and `updates` have one shape, with the rank of `x` and no more cells than it beside `axis`. The
+        result has the shape of `x`.
+    Raises: ValueError for other shapes, or an index out of range. TypeError unless `indices` holds integers.
     """
     return call(scatter, (x, indices, updates), {"axis": axis, "reduction": reduction}, out)
 

@@ -48,7 +48,11 @@ def _read_permute(x: Form, *, axes: Any) -> Reading:
     is_view=True,
 )
 def permute(x: Any, axes: Any = None, *, out: np.ndarray | None = None) -> np.ndarray:
-    """A contiguous copy of `numpy.transpose(x, axes)`. By default the axes are reversed."""
+    """A contiguous copy of `numpy.transpose(x, axes)`. By default the axes are reversed.
+
+    Shapes: Axis i of the result is axis `axes[i]` of `x`.
+    Raises: ValueError unless `axes` names each axis once.
+    """
     return call(permute, (x,), {"axes": axes}, out)
 
 
