@@ -20,6 +20,7 @@ from .._core.steps import Label
 from .._core.structures import as_tuple, map_leaves
 from .._core.tensors import Buffer, Operand, Role, Tensor, dense
 from .._primitives.map.views import View
+from .chaining import chained
 from .parts import Part, parts_of
 
 _KEPT_PROGRAMS, _KEPT_FRAGMENTS = 64, 2048
@@ -101,10 +102,10 @@ class Programs:
     """The programs of one graph. It keeps those for the shapes that its inputs had last."""
 
     def __init__(self, inputs: Sequence[Value], outputs: Sequence[object]) -> None:
-        self._inputs, self._outputs, numbers = inputs, outputs, dict[Hashable, int]()
+        self._inputs, self._outputs, numbers = inputs, chained(outputs), dict[Hashable, int]()
         self._parts = [
             (part, list(map(_held, part.constants)), [numbers.setdefault(x.terms, len(numbers)) for x in part.sizes])
-            for part in parts_of(outputs)
+            for part in parts_of(self._outputs)
         ]
         self._sizes = list(map(Size, numbers))
         self._planned: dict[Hashable, _Planned] = {}

@@ -67,6 +67,10 @@ def finish_cells(task: int, region: _Region, formula: Formula, sources: str, dty
 offer_helpers("finish", finish_cells)
 
 
+def finish_entry(formula: Formula, sources: str, dtype: np.dtype) -> int:
+    return entry_for(finish_cells, _Region(), formula, sources, dtype)
+
+
 @traced
 def finish_rows(finish: Finish[Pointer], start: Pointer, rows: int, row_step: int, columns: int) -> None:
     """Apply the finish, once, to rows of whole sums that have just been stored in its y from `start` on."""
@@ -115,8 +119,7 @@ class Stored(Deferred):
             numbers = self.program.constant(
                 [_number(x) for x, source in zip(inputs, sources) if source == "n"], self.dtype
             )
-            entry = entry_for(finish_cells, _Region(), formula, sources, self.dtype)
-            return Finish(entry, self.y, tuple(arrays[:MOST_ARRAYS]), numbers)
+            return Finish(finish_entry(formula, sources, self.dtype), self.y, tuple(arrays[:MOST_ARRAYS]), numbers)
 
         with self.program.labelled(self.label):
             self._steps(take)

@@ -1,0 +1,130 @@
+"""The stages in which a channel of the result needs only the same channel of the source."""
+
+from collections.abc import Iterator
+
+from ...._primitives.map.curves import clamp
+from ...._primitives.product.tasks import parts
+from ...._runtime.jit import routine
+from ...._simd import (
+    TARGET,
+    Pointer,
+    Variable,
+    Vector,
+    broadcast,
+    cases,
+    either,
+    fma,
+    lanes,
+    load,
+    loop,
+    maximum,
+    minimum,
+    opaque,
+    spans,
+    splat,
+    store,
+    traced,
+    when,
+    where,
+)
+from ...._simd.runs import filled, stream
+from .links import DEPTHWISE_STRIDES, DEPTHWISE_WIDTHS, HEADER, HIGH, LOW
+from .records import Image, Region, Span, Stage
+
+_TILE_ROWS = TARGET.registers // 16  # of a wide kernel
+_SHORT_TILE, _LONG_TILE = 7, 8  # outputs in a row: enough sums to hide the latency of a multiply-add
+
+
+def run_copy(source: Image, gate: Image, has_gate: bool, target: Image, region: Region) -> None:
+    """A run's last vector is filled with zeros, which later runs overwrite or which fall in the padding."""
+    channels, width = region.channels, lanes(target.data)
+    is_one_run = ~has_gate & (source.pixel_step == channels.size) & (target.pixel_step == channels.size)
+    runs = where(is_one_run, 1, region.columns.size)
+    length = where(is_one_run, region.columns.size, 1) * channels.size
+    for is_gated in either(has_gate):
+        for sample, row in region.lines():
+            for column in loop(region.columns.first, region.columns.first + runs):
+                x, factors, y = (image.at(sample, row, column) + channels.first for image in (source, gate, target))
+                for i, live in spans(length, width):
+                    store(y + i, load(x + i, live) * load(factors + i, live) if is_gated else load(x + i, live))
+
+
+def _sum_tile(source: Image, top: int, w: Pointer, stage: Stage, height: int, length: int) -> list[list[Vector]]:
+    """Each input is loaded once for a row of outputs, and serves all of them that see it."""
+    width, tile = lanes(w), [[Variable(splat(0, w)) for _ in range(length)] for _ in range(height)]
+    for taps in cases(stage.column_taps, DEPTHWISE_WIDTHS[height > 1 :]):
+        for stride in cases(stage.column_stride, DEPTHWISE_STRIDES):
+            for row in loop(stage.row_taps):
+                weights = [load(w + (row * taps + tap) * width) for tap in range(taps)]
+                pixels = [source.at(0, top + row * stage.row_dilation + i * stage.row_stride, 0) for i in range(height)]
+                for column in range((length - 1) * stride + taps):
+                    for pixel, sums in zip(pixels, tile):
+                        value = load(pixel)
+                        for output, total in enumerate(sums):
+                            if 0 <= (tap := column - output * stride) < taps:
+                                total.value = fma(value, weights[tap], total.value)
+                    pixels = [opaque(pixel + source.pixel_step) for pixel in pixels]
+    bias = load(w + stage.depth * width)
+    return [[total.value + bias for total in sums] for sums in tile]
+
+
+def _write_row(tile: list[Vector], y: Pointer, step: int, pixels: int, live: int) -> None:
+    for is_whole in either((pixels >= len(tile)) & (live >= lanes(y))):
+        place = y
+        for index, vector in enumerate(tile):
+            with when(is_whole or index < pixels):
+                store(place, vector, None if is_whole else live)
+            place = opaque(place + step)
+
+
+def _sweep_down(
+    x: Image, y: Image, w: Pointer, stage: Stage, rows: Span, length: int
+) -> Iterator[tuple[Pointer, list[Vector]]]:
+    """Where each row of a column of tiles goes, and its sums. Narrow kernels wait for the cache, not for their sums."""
+    paired = rows.first + where(stage.column_taps > DEPTHWISE_WIDTHS[0], rows.size - rows.size % _TILE_ROWS, 0)
+    for height, span in (_TILE_ROWS, (rows.first, paired)), (1, (paired, rows.stop)):
+        for row in loop(*span, height):
+            for index, sums in enumerate(
+                _sum_tile(x, row * stage.row_stride - stage.top_padding, w, stage, height, length)
+            ):
+                yield y.at(0, row + index, 0), sums
+
+
+@traced
+def _run_depthwise(stage: Stage, source: Image, target: Image, region: Region, header: Pointer) -> None:
+    width, columns, low, high = lanes(header), region.columns, broadcast(header + LOW), broadcast(header + HIGH)
+    for is_short in either(parts(columns.size, _SHORT_TILE) == parts(columns.size, _LONG_TILE)):
+        length = _SHORT_TILE if is_short else _LONG_TILE
+        for sample in loop(*region.samples):
+            for start in loop(*columns, length):
+                column = maximum(minimum(start, columns.stop - length), columns.first)
+                left = column * stage.column_stride - stage.left_padding
+                for channel in loop(*region.channels, width):
+                    x, y = (
+                        image._replace(data=image.at(sample, 0, at) + channel)
+                        for image, at in ((source, left), (target, column))
+                    )
+                    w, live = header + HEADER + channel * (stage.depth + 1), region.channels.stop - channel
+                    for place, sums in _sweep_down(x, y, w, stage, region.rows, length):
+                        _write_row([clamp(total, low, high) for total in sums], place, y.pixel_step, columns.size, live)
+
+
+@routine
+def run_depthwise(stage: Stage, source: Image, target: Image, region: Region, header: Pointer) -> None:
+    """The source is a buffer, of which a tile may read up to `overreach` pixels beyond the end."""
+    _run_depthwise(stage, source, target, region, header)
+
+
+def overreach() -> int:
+    return _LONG_TILE * max(DEPTHWISE_STRIDES)
+
+
+def add_rows(source: Image, target: Image, region: Region, band: int, factor: float) -> None:
+    """target[sample, row, band] = factor · the sum of that row of the region."""
+    for sample, row in region.lines():
+        for at in stream(region.channels.size, source.data):
+            total = Variable(filled(0, source.data, at.width))
+            for column in loop(*region.columns):
+                x = at.load(source.at(sample, row, column) + region.channels.first)
+                total.value = fma(x, factor, total.value)
+            at.store(target.at(sample, row, band) + region.channels.first, total.value)
