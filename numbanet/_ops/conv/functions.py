@@ -108,6 +108,11 @@ def conv(
 
     `algorithm` is a `FwdConvAlg`, "auto" for the one expected to be fastest, or "accurate" for the fastest that sums
     the products directly. `activation` is an elementwise kind, (kind, alpha) or (kind, alpha, beta).
+
+    Shapes: `x` (N, C, I…), `w` (F, C/groups, K…), `bias` (F,) and `residual` (N, F, O…) → (N, F, O…),
+        with O = ⌊(I + before + after - dilation·(K - 1) - 1)/stride⌋ + 1.
+    Raises: ValueError if the shapes or `groups` disagree, or the dilated kernel is larger than the padded input.
+        UnsupportedError if a named algorithm cannot do the problem.
     """
     options = geometry_options(stride, padding, padding_mode, dilation, groups, data_format, filter_format)
     options.update(algorithm=algorithm, activation=activation, scale=scale, out_scale=out_scale)
@@ -137,7 +142,13 @@ def conv_backward_data(
     out_scale: float = 0,
     out: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The gradient of `conv` with respect to x, as scale·dx + out_scale·out. See `BwdDataConvAlg`."""
+    """The gradient of `conv` with respect to x, as scale·dx + out_scale·out. See `BwdDataConvAlg`.
+
+    dx[n, c, i] = Σdy[n, f, o]·w[f, c, k], over all f, o and k with o·stride + k·dilation - before = i.
+
+    Shapes: `dy` (N, F, O…) and `w` (F, C/groups, K…) → `x_shape`, which is (N, C, I…).
+    Raises: ValueError and UnsupportedError as `conv` does; ValueError unless `dy` has the shape of its result.
+    """
     options = geometry_options(stride, padding, padding_mode, dilation, groups, data_format, filter_format)
     options.update(x_shape=x_shape, algorithm=algorithm, scale=scale, out_scale=out_scale)
     return call(conv_backward_data, (dy, w), options, out)
@@ -166,7 +177,13 @@ def conv_backward_filter(
     out_scale: float = 0,
     out: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The gradient of `conv` with respect to w, as scale·dw + out_scale·out. See `BwdFilterConvAlg`."""
+    """The gradient of `conv` with respect to w, as scale·dw + out_scale·out. See `BwdFilterConvAlg`.
+
+    dw[f, c, k] = Σdy[n, f, o]·x[n, c, o·stride + k·dilation - before], over all n and o.
+
+    Shapes: `x` (N, C, I…) and `dy` (N, F, O…) → `w_shape`, which is (F, C/groups, K…).
+    Raises: ValueError and UnsupportedError as `conv` does; ValueError unless `dy` has the shape of its result.
+    """
     options = geometry_options(stride, padding, padding_mode, dilation, groups, data_format, filter_format)
     options.update(w_shape=w_shape, algorithm=algorithm, scale=scale, out_scale=out_scale)
     return call(conv_backward_filter, (x, dy), options, out)
@@ -174,7 +191,11 @@ def conv_backward_filter(
 
 @declare("dy", read_backward_bias, plan_backward_bias, sample=Sample(lambda a: {"dy": a.y()}))
 def conv_backward_bias(dy: Any, *, data_format: Any = "NCHW", out: np.ndarray | None = None) -> np.ndarray:
-    """The gradient of `conv` with respect to the bias: dy summed over everything but its channels."""
+    """The gradient of `conv` with respect to the bias: dy summed over everything but its channels.
+
+    Shapes: `dy` (N, F, O…) → (F,).
+    Raises: ValueError if the rank does not suit `data_format`.
+    """
     return call(conv_backward_bias, (dy,), {"data_format": data_format}, out)
 
 
@@ -207,6 +228,12 @@ def conv_transpose(
     """The backward-data pass of the convolution that `w` describes, so OIHW weights are laid out as PyTorch's.
 
     With padding="same", each spatial size is multiplied by the stride.
+
+    Shapes: `x` (N, C, I…), `w` (C, F/groups, K…) and `bias` (F,) → (N, F, O…),
+        with O = (I - 1)·stride + dilation·(K - 1) + 1 + output_padding - before - after.
+    Raises: ValueError if the shapes or `groups` disagree, the padding is not constant or leaves no output, or
+        `output_padding` is below neither the stride nor the dilation. UnsupportedError if a named algorithm cannot do
+        the problem.
     """
     options = geometry_options(stride, padding, padding_mode, dilation, groups, data_format, filter_format)
     options.update(output_padding=output_padding, algorithm=algorithm, activation=activation)

@@ -52,6 +52,10 @@ def pool(
     the kernel size. With `return_indices`, the result is `(y, indices)`: the position of each maximum in the flattened
     spatial axes of `x`, the first in row-major order if there are several. `propagate_nan=False` makes a maximum skip
     NaN unless its window holds nothing else.
+
+    Shapes: `x` (N, C, I…) → (N, C, O…),
+        with O = ⌊(I + before + after - dilation·(kernel - 1) - 1)/stride⌋ + 1, or rounded up by `round_mode`.
+    Raises: ValueError if the dilated kernel is larger than the padded input, or a window holds no data.
     """
     options = _options(kernel, mode, stride, padding, dilation, round_mode, data_format, propagate_nan)
     options["return_indices"] = return_indices
@@ -74,7 +78,13 @@ def pool_backward(
     indices: Any = None,
     out: Any = None,
 ) -> Any:
-    """The gradient of `pool` with respect to `x`. The `indices` that max pooling returned save finding them again."""
+    """The gradient of `pool` with respect to `x`. The `indices` that max pooling returned save finding them again.
+
+    A window's `dy` goes to its first maximum, or in equal shares to the cells that its average counts.
+
+    Shapes: `dy` and `indices` have the shape of the forward result, and the gradient has that of `x`.
+    Raises: ValueError as `pool` does, if `dy` or `indices` has another shape, or if an average is given `indices`.
+    """
     options = _options(kernel, mode, stride, padding, dilation, round_mode, data_format, propagate_nan)
     return call(pool_backward, (x, dy, indices), options, out)
 
@@ -93,7 +103,11 @@ def max_pool(
     return_indices: bool = False,
     out: Any = None,
 ) -> Any:
-    """`pool` with `mode="max"`. Padding never wins, and integers keep their dtype."""
+    """`pool` with `mode="max"`. Padding never wins, and integers keep their dtype.
+
+    Shapes: `x` (N, C, I…) → (N, C, O…), as in `pool`.
+    Raises: ValueError as `pool` does.
+    """
     options = _options(kernel, "max", stride, padding, dilation, round_mode, data_format, propagate_nan)
     options["return_indices"] = return_indices
     return call(pool, (x,), options, out)
@@ -112,7 +126,11 @@ def avg_pool(
     count_include_pad: bool = False,
     out: Any = None,
 ) -> Any:
-    """The average of each window. With `count_include_pad`, padding counts as zeros; CEIL's overhang never does."""
+    """The average of each window. With `count_include_pad`, padding counts as zeros; CEIL's overhang never does.
+
+    Shapes: `x` (N, C, I…) → (N, C, O…), as in `pool`.
+    Raises: ValueError as `pool` does.
+    """
     counts_padding = read_flag("count_include_pad", count_include_pad)
     mode = PoolingMode.AVERAGE_COUNT_INCLUDE_PADDING.name if counts_padding else "average"
     options = _options(kernel, mode, stride, padding, dilation, round_mode, data_format, True)
@@ -131,7 +149,11 @@ def avg_pool(
 def global_pool(
     x: Any, *, mode: Any = "average", data_format: Any = "NCHW", keepdims: bool = True, out: Any = None
 ) -> Any:
-    """The average or the maximum of each channel of each sample. `keepdims=False` drops the spatial axes."""
+    """The average or the maximum of each channel of each sample. `keepdims=False` drops the spatial axes.
+
+    Shapes: `x` (N, C, I…) → (N, C, 1…), or (N, C).
+    Raises: ValueError if the rank does not suit `data_format`.
+    """
     return call(global_pool, (x,), {"mode": mode, "data_format": data_format, "keepdims": keepdims}, out)
 
 
