@@ -21,7 +21,7 @@ LARGE = [pytest.param(name, marks=pytest.mark.slow) for name in ("bvlc_alexnet",
 
 def permutations_between_convolutions(model):
     operations = operations_of(model)
-    positions = [position for position, name in enumerate(operations) if name == "conv"]
+    positions = [position for position, name in enumerate(operations) if name.startswith("conv")]
     return operations[positions[0] : positions[-1]].count("permute")
 
 

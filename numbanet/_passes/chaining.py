@@ -41,7 +41,7 @@ from .readings import details_of, is_mean_of_pixels, upsampling
 _LONGEST_CHAIN = 3  # longer ones repeat too many rows where two bands meet
 _MOST_SOURCES = MOST_ARRAYS - _LONGEST_CHAIN - 1  # beside an addend for each link, and a gate
 _LONGEST_REACH = 64  # of a window, its stride or its padding, since a buffer holds all that lies between the taps
-_FEW_CHANNELS = 4  # with more, a transform may save most of the multiplications of a window that has no stride
+_FEW_TERMS = 49  # with more, a transform may save most of the multiplications of a window that has no stride
 _AS_HWIO = {FilterFormat.OIHW: (2, 3, 1, 0), FilterFormat.OHWI: (1, 2, 3, 0), FilterFormat.HWIO: (0, 1, 2, 3)}
 
 
@@ -85,7 +85,7 @@ def _link(sums: Sums, window: Window, has_addend: bool) -> Link | None:
         is_unrolled = window.kernel[1] in DEPTHWISE_WIDTHS and window.stride[1] in DEPTHWISE_STRIDES
         fits = is_unrolled and window.dilation[1] == 1 and not has_addend
         return link._replace(kind=DEPTHWISE, groups=1) if fits else None
-    may_transform = geometry.w.taps > 1 and max(window.stride) == 1 and geometry.w.inputs > _FEW_CHANNELS
+    may_transform = geometry.w.taps > 1 and max(window.stride) == 1 and link.depth > _FEW_TERMS
     is_thin = 2 * link.filters < width * link.groups and geometry.w.taps > 1  # the lanes do better along the rows
     return None if may_transform or is_thin or link.depth > MOST_ADDITIONS else link
 
