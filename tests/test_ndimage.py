@@ -66,6 +66,7 @@ def test_a_flat_image_stays_flat(size):
         assert (ndimage.gaussian_filter(x, size / 8) == value).all()
         assert (ndimage.uniform_filter(x, size) == value).all()
     assert (ndimage.uniform_filter(np.full((9, 50), 3, np.float32), size) == 3).all()
+    assert (ndimage.uniform_filter(np.full((9, 50), 3, np.float32), size, np.uint8) == 3).all()
 
 
 @pytest.mark.parametrize("dtype", ["int64", "uint64", "int8", "float16", ml_dtypes.bfloat16])

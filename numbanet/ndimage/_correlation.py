@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import conv, pad, permute
-from .._core.arrays import FLOAT64, as_array, is_float
+from .._core.arrays import as_array
 from .._core.casts import float_dtypes
 from .._core.enums import PaddingMode
 from .._core.graph import Value
@@ -16,6 +16,7 @@ from .._ops import filters
 from .._ops.elementwise.universal import cast
 from .._ops.filters.reading import result_dtype
 from .._ops.filters.stencils import read_stencil
+from .._primitives.filtering.cells import float_dtype
 from .._primitives.filtering.problems import Window
 from ._arguments import Array, Axes, Number, Output, PerAxis, one_axis, read_output
 
@@ -69,15 +70,18 @@ def _correlate(
         windows = read_stencil(x, "weights", weights, origin=origin, axes=axes, mode=mode, is_reversed=is_reversed)
         long = [window for window in windows if window.kernel > 1]
         result = result_dtype(x, dtype)
-        computed = (
-            np.result_type(*[float_dtypes("input", each)[0] for each in (x.dtype, result)])
-            if is_float(result)
-            else FLOAT64
-        )
+        computed = float_dtype(x.dtype, result)
         may_spread_nan = skips_zeros and (isinstance(weights, Value) or taps < weights.size)
         is_final = computed == result and len(long) == x.ndim and not may_spread_nan
         kernel = np.flip(weights) if is_reversed else weights
-        sums = _conv(_cast(x, computed), kernel, long, read_number("cval", cval), out if is_final else None)
+        is_converted = float_dtypes("input", x.dtype)[1] == computed and not cval  # as `conv` reads it
+        sums = _conv(
+            x if is_converted else _cast(x, computed),
+            kernel,
+            long,
+            read_number("cval", cval),
+            out if is_final else None,
+        )
         if is_final:
             return sums
     return filters.correlate(x, weights, is_reversed, skips_zeros, origin, axes, mode, cval, dtype, sums, out)

@@ -143,8 +143,8 @@ def extreme_filter(
 
 
 def _read_sobel(x: Form, *, axis: Any, mode: Any, cval: Any, dtype: Any) -> Reading:
-    smoothing = [w._replace(weights=np.array([1.0, 2, 1])) for w in read_windows(x, range(x.ndim), [3] * x.ndim, mode)]
-    difference = smoothing.pop(read_axis("axis", axis, x.ndim))._replace(weights=np.array([-1.0, 0, 1]))
+    smoothing = [w._replace(weights=np.array([1, 2, 1])) for w in read_windows(x, range(x.ndim), [3] * x.ndim, mode)]
+    difference = smoothing.pop(read_axis("axis", axis, x.ndim))._replace(weights=np.array([-1, 0, 1]))
     return filter_reading(x, [difference, *smoothing], Fold.SUM, cval, dtype)
 
 

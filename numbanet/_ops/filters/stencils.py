@@ -137,7 +137,7 @@ def _read_laplace(x: Form, *, axes: Any, mode: Any, cval: Any, dtype: Any) -> Re
 def _plan_laplace(key: Key, x: Tensor, *, windows: tuple[Window, ...], **details: Any) -> Tensor:
     distance = abs(np.indices((3,) * len(windows)) - 1).sum(axis=0)
     weights = np.where(distance == 0, -2 * len(windows) if windows else 1, distance == 1)
-    return perform(key, Filter(x, windows, stencil=Stencil(x.program.constant(weights, FLOAT64)), **details))
+    return perform(key, Filter(x, windows, stencil=Stencil(x.program.constant(weights)), **details))
 
 
 @declare("x", _read_laplace, _plan_laplace)

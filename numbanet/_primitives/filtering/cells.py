@@ -12,7 +12,7 @@ from ..._simd.arithmetic import truncated
 from ..map.promotion import sum_dtype
 from .problems import Filter, Fold
 
-_UINT16 = np.dtype(np.uint16)
+_INT16, _UINT16, _INT32 = np.dtype(np.int16), np.dtype(np.uint16), np.dtype(np.int32)
 _SLACK_ULPS, _MOST_SLACK_BITS = 8, 32
 
 
@@ -37,15 +37,16 @@ class Sums(NamedTuple):
         return total + cells
 
     def encode(self, total: Vector, like: Pointer) -> Vector:
-        is_unsigned, total = total.dtype.kind == "u", convert(total, self.slack)
-        if self.target != "bool" and "int" not in self.target:
-            return Encode(self.target)(fma(total, self.scale[0], total * self.scale[1]) if self.scale else total)
-        slack = self.slack if is_unsigned else copysign(self.slack, total)
-        total = fma(total, self.scale[0], slack) if self.scale else total + slack
-        if self.target == "uint64":
-            total = where(total < 2.0**63, total, total - 2.0**64)
-        whole = convert(truncated(total, np.int32 if np.can_cast(self.target, np.int32) else np.int64), like)
-        return whole != 0 if self.target == "bool" else whole
+        is_exact = total.dtype.kind != "f"
+        if self.scale or not is_exact:
+            total = convert(total, self.slack)
+            if self.target != "bool" and "int" not in self.target:
+                return Encode(self.target)(fma(total, self.scale[0], total * self.scale[1]) if self.scale else total)
+            slack = self.slack if is_exact and not self.source.startswith("int") else copysign(self.slack, total)
+            if self.scale:  # the slack covers the scale's second part, where the cells are small
+                total = fma(total, self.scale[0], slack if is_exact else fma(total, self.scale[1], slack))
+            total = _whole(total if self.scale else total + slack, self.target)
+        return convert(total, like) != 0 if self.target == "bool" else convert(total, like)
 
 
 class Ranks(NamedTuple):
@@ -74,6 +75,13 @@ class Ranks(NamedTuple):
 Cells = Sums | Ranks
 
 
+def _whole(numbers: Vector, dtype: str) -> Vector:
+    """Integers whose low bits are those of the numbers in `dtype`."""
+    if dtype == "uint64":
+        numbers = where(numbers < 2.0**63, numbers, numbers - 2.0**64)
+    return truncated(numbers, np.int32 if np.can_cast(dtype, np.int32) else np.int64)
+
+
 def _mirrored(bits: Vector) -> Vector:
     """From the bits of a float to a signed integer of the same order, and back."""
     signs = reinterpret(bits, f"i{bits.dtype.itemsize}") >> 8 * bits.dtype.itemsize - 1
@@ -93,12 +101,12 @@ def nearest_cell(dtype: np.dtype, number: float) -> np.ndarray:
     return np.array(0 if math.isnan(number) else int(min(max(number, least), most)), dtype)
 
 
-def float_dtype(problem: Filter, terms: int) -> np.dtype:
-    """The float in which sums of this many terms are kept. Integers take float32 only where it is exact for them."""
-    source, target = problem.x.dtype, problem.dtype
+def float_dtype(source: np.dtype, target: np.dtype) -> np.dtype:
+    """The float in which sums are kept. Only for bytes is float32 fine enough to decide an integer result."""
     if is_float(target):
-        return sum_dtype(np.result_type(float_dtypes("x", source)[0], float_dtypes("y", target)[0]), terms)
-    return sum_dtype(FLOAT32 if source.itemsize == 1 and target.itemsize <= 2 else FLOAT64, terms)
+        return np.result_type(float_dtypes("x", source)[0], float_dtypes("y", target)[0])
+    has_bytes = (source.itemsize == 1 and target.itemsize <= 2) or (source == FLOAT32 and target.itemsize == 1)
+    return FLOAT32 if has_bytes else FLOAT64
 
 
 def slack_of(problem: Filter, dtype: np.dtype) -> float:
@@ -107,17 +115,33 @@ def slack_of(problem: Filter, dtype: np.dtype) -> float:
     return _SLACK_ULPS * float(np.finfo(dtype).eps) * 2 ** min(8 * problem.x.dtype.itemsize, _MOST_SLACK_BITS)
 
 
+def _has_whole_weights(problem: Filter) -> bool:
+    if problem.stencil:
+        return not is_float(problem.stencil.weights.dtype)
+    return all(window.weights is not None and not is_float(window.weights.dtype) for window in problem.windows)
+
+
+def _integer_dtype(problem: Filter) -> np.dtype | None:
+    """One in which the sums are exact, and that has more lanes than the float that would be."""
+    source, target = problem.x.dtype, problem.dtype
+    if is_float(source) or source.itemsize > 2 or (problem.reads_fill and not holds(source, problem.fill)):
+        return None
+    if problem.fold is Fold.SUM:  # what overflows here would wrap around in the result
+        return _INT16 if not is_float(target) and target.itemsize <= 2 and _has_whole_weights(problem) else None
+    largest = problem.area * (256**source.itemsize - 1)
+    return _UINT16 if source.kind != "i" and largest < 1 << 16 else _INT32 if largest < 1 << 31 else None
+
+
 def _sums(problem: Filter, terms: int) -> tuple[Sums, np.dtype]:
-    source, dtype = problem.x.dtype, float_dtype(problem, terms)
-    number, scale, slack = dtype.type, None, dtype.type(slack_of(problem, dtype))
+    exact = _integer_dtype(problem)
+    floats = sum_dtype(float_dtype(problem.x.dtype, problem.dtype), terms if exact is None else 1)
+    dtype, number, scale, area = floats if exact is None else exact, floats.type, None, problem.area
     if problem.fold is Fold.MEAN:
-        area = math.prod(window.kernel for window in problem.windows)
         high = np.nextafter(number(1 / area), number(0))  # so that the rest is positive, and keeps an infinity
         top, bottom = float(high).as_integer_ratio()
         scale = high, number((bottom - top * area) / (bottom * area))
-        is_bytes = source == np.uint8 and (not problem.reads_fill or holds(source, problem.fill))
-        dtype = _UINT16 if is_bytes and area * 255 <= np.iinfo(_UINT16).max else dtype
-    return Sums(source.name, problem.dtype.name, nearest_cell(dtype, problem.fill)[()], scale, slack), dtype
+    fill = nearest_cell(floats if exact is None else problem.x.dtype, problem.fill).astype(dtype)[()]
+    return Sums(problem.x.dtype.name, problem.dtype.name, fill, scale, number(slack_of(problem, floats))), dtype
 
 
 def _ranks(problem: Filter) -> tuple[Ranks, np.dtype]:

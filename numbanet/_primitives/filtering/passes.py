@@ -20,7 +20,7 @@ from .sweep import Scratch, sweep_filter
 from .tiles import Arrangement, arrange, plan_sweep, slab_for
 
 _LINE_CYCLES, _VECTOR_CYCLES = 80, 8  # beside one for each tap
-_LEAST_STREAMED_BYTES = 512  # of a line; in shorter ones, too many cache lines are shared with the next
+_LEAST_STREAMED_BYTES = 1024  # of a line; in shorter ones, too many cache lines are shared with the next
 _BYTES_PER_TAP = 256  # at least, in tables and in scratch memory
 _MOST_CACHES = 1.25  # in `TARGET.cache_bytes`, that a ring may take before two sweeps are quicker
 
@@ -83,7 +83,7 @@ def _separable(problem: Filter) -> Tensor:
     if problem.fold.is_extreme:
         between, slack = problem.dtype, 0.0
     else:
-        between = float_dtype(problem, 1)
+        between = float_dtype(problem.x.dtype, problem.dtype)
         slack = slack_of(problem, between)
     x = _separable(problem._replace(windows=windows[:1], dtype=between))
     return _separable(problem._replace(x=x, windows=windows[1:], slack=slack))

@@ -1,5 +1,6 @@
 """What a filter is asked to do."""
 
+import math
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -56,6 +57,10 @@ class Filter(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         outputs = {window.axis: window.outputs for window in self.windows}
         return tuple(outputs.get(axis, size) for axis, size in enumerate(self.x.shape))
+
+    @property
+    def area(self) -> int:
+        return math.prod(window.kernel for window in self.windows)
 
     @property
     def reads_fill(self) -> bool:

@@ -125,7 +125,16 @@ def _listed(stencil: Tensor, grid: Grid, abreast: int, fold: Fold, dtype: np.dty
     weights = program.tensor(abreast * words, dtype if fold is Fold.SUM else FLOAT64)
     error = "" if fold is Fold.SUM else "footprint holds only zeros"
     program.step(
-        list_taps, 1, cast(stencil, FLOAT64), table, weights, runs, grid, abreast, cycles=10 * words, error=error
+        list_taps,
+        1,
+        cast(stencil, np.int64 if dtype.kind == "i" else FLOAT64),
+        table,
+        weights,
+        runs,
+        grid,
+        abreast,
+        cycles=10 * words,
+        error=error,
     )
     return Taps(table, weights if fold is Fold.SUM else None, runs if abreast > 1 else None)
 

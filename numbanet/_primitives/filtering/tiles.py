@@ -15,8 +15,10 @@ from .slabs import Extent, abreast_width
 from .sweep import Sweep
 
 _MOST_INTERLEAVED = 64  # channels that share a line with their pixels; more are columns of their own
+_SHORT_LINE, _SHORT_WINDOW = 64, 32  # cells
 _NEAR_BYTES = 28 << 10  # of a core's L1 cache
-_LEAST_LINE_BYTES = 1024  # memory is slow to give shorter runs
+# Memory is slow to give shorter runs, and slower still if a slab takes several from different rows.
+_LEAST_LINE_BYTES, _LEAST_ROW_BYTES = 1024, 4096
 _LEAST_HALOS, _ENOUGH_HALOS = 2, 8  # the length of a tile, in the halos that it shares with its neighbours
 _TASKS_PER_CORE = 4
 
@@ -60,6 +62,8 @@ def arrange(problem: Filter) -> Arrangement | None:
     channels = courses.pop().size if has_channels else 1
     columns = courses.pop() if courses else Course.plain(1)
     samples = courses.pop(0).size if courses[1:] and courses[0].is_plain else 1
+    if len(courses) == 1 and 0 < courses[0].halo < _SHORT_WINDOW and columns.size * channels <= _SHORT_LINE:
+        samples, courses = 1, [Course.plain(samples), *courses]  # a slab of many lines makes the loops longer
     planes, rows, *_ = *courses, Course.plain(1), Course.plain(1)
     return None if courses[2:] else Arrangement(samples, planes, rows, columns, channels)
 
@@ -79,14 +83,16 @@ def slab_for(layout: Arrangement, dtype: np.dtype, slabs: int) -> Slab:
     _, _, rows, columns, channels = layout
     halo, vector, fitting = columns.halo * channels, lanes(dtype), TARGET.cache_bytes // (slabs * dtype.itemsize)
     lines = min(rows.window.outputs, max(_LEAST_HALOS * rows.halo, 1)) + rows.halo
-    wanted = max(max(_NEAR_BYTES // (slabs * lines), _LEAST_LINE_BYTES) // dtype.itemsize, _ENOUGH_HALOS * halo)
+    least = _LEAST_ROW_BYTES if rows.halo else _LEAST_LINE_BYTES
+    wanted = max(max(_NEAR_BYTES // (slabs * lines), least) // dtype.itemsize, _ENOUGH_HALOS * halo)
     width = max(min(wanted, fitting // lines - halo), _LEAST_HALOS * halo, 4 * vector)
     width = min(balanced(columns.window.outputs * channels, width, 4 * vector), columns.window.outputs * channels)
     before = columns.window.before * channels
     lead = round_up(before, vector)
     pitch = round_up(lead - before + width + halo, vector)
-    height = max(min(_ENOUGH_HALOS * rows.halo, fitting // pitch - rows.halo), _LEAST_HALOS * rows.halo)
-    height = balanced(rows.window.outputs, height)
+    near = _NEAR_BYTES // (slabs * pitch * dtype.itemsize) - rows.halo
+    height = max(min(max(near, _ENOUGH_HALOS // 2 * rows.halo), fitting // pitch - rows.halo), _LEAST_HALOS * rows.halo)
+    height = balanced(rows.window.outputs, height if rows.halo else 1)
     # An odd number of cache lines, so that the slabs fall into different sets.
     size = (
         round_up(round_up((height + rows.halo) * pitch, abreast_width(dtype)) * dtype.itemsize, CACHE_LINE) | CACHE_LINE
