@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import scipy.ndimage
-from numba import njit
+from numba import get_num_threads, njit
 
 import numbanet as nn
 from numbanet import ndimage
@@ -202,7 +202,7 @@ def test_a_large_kernel_in_a_plan_with_open_sizes():
 def test_a_separable_filter_is_one_step_without_a_copy_of_the_image():
     for function, size in (ndimage.gaussian_filter, 2), (ndimage.uniform_filter, 101), (ndimage.maximum_filter, 51):
         plan = nn.plan(function, nn.Input((4000, 6000, 3), "uint8"), size, axes=(0, 1))
-        assert len(plan.kernels) == 1 and plan._executable.table.serial_bytes < 1 << 20
+        assert len(plan.kernels) == 1 and plan.workspace_bytes < get_num_threads() << 20
 
 
 def test_calls_in_njit_code():

@@ -1,7 +1,7 @@
 """What SciPy's arguments may be, and what `output` stands for."""
 
 from collections.abc import Sequence
-from typing import Any, SupportsFloat, TypeVar
+from typing import Any, SupportsFloat, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from .._core.arrays import canonical, read_dtype, require_numeric
 
 _Item = TypeVar("_Item")
-PerAxis = _Item | Sequence[_Item]
+PerAxis: TypeAlias = _Item | Sequence[_Item]
 Axes = int | Sequence[int] | None
 Number = SupportsFloat
 Output = np.ndarray | DTypeLike | None

@@ -97,7 +97,12 @@ def correlate(
     *,
     axes: Axes = None,
 ) -> Array:
-    """Each cell becomes the sum of its neighbours times `weights`. A weight of 0 costs nothing, and hides a NaN."""
+    """Each cell becomes the sum of its neighbours times `weights`. A weight of 0 costs nothing, and hides a NaN.
+
+    Shapes: `weights` has an axis for each filtered axis of `input`, whose shape the result has.
+    Raises: ValueError for other `weights`, a window over more than three axes, an unknown mode, or an origin outside
+        the window. TypeError for complex data.
+    """
     return _correlate(input, weights, False, True, output, mode, cval, origin, axes)
 
 
@@ -111,7 +116,11 @@ def convolve(
     *,
     axes: Axes = None,
 ) -> Array:
-    """`correlate` with the weights, and their centre, mirrored along every axis."""
+    """`correlate` with the weights, and their centre, mirrored along every axis.
+
+    Shapes: As in `correlate`.
+    Raises: ValueError and TypeError as `correlate` does.
+    """
     return _correlate(input, weights, True, True, output, mode, cval, origin, axes)
 
 
@@ -124,7 +133,11 @@ def correlate1d(
     cval: Number = 0.0,
     origin: int = 0,
 ) -> Array:
-    """`correlate` along one axis. As in SciPy, NaN comes through a weight of 0 here."""
+    """`correlate` along one axis. As in SciPy, NaN comes through a weight of 0 here.
+
+    Shapes: `weights` has one axis, and the result has the shape of `input`.
+    Raises: ValueError and TypeError as `correlate` does.
+    """
     return _correlate(input, weights, False, False, output, mode, cval, origin, one_axis(axis))
 
 
@@ -137,5 +150,9 @@ def convolve1d(
     cval: Number = 0.0,
     origin: int = 0,
 ) -> Array:
-    """`convolve` along one axis. As in SciPy, NaN comes through a weight of 0 here."""
+    """`convolve` along one axis. As in SciPy, NaN comes through a weight of 0 here.
+
+    Shapes: `weights` has one axis, and the result has the shape of `input`.
+    Raises: ValueError and TypeError as `correlate` does.
+    """
     return _correlate(input, weights, True, False, output, mode, cval, origin, one_axis(axis))

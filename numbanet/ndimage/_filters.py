@@ -23,7 +23,13 @@ def gaussian_filter(
     radius: PerAxis[int | None] = None,
     axes: Axes = None,
 ) -> Array:
-    """Blur with a bell curve, or with its derivative of `order`, that ends at `radius` or else at `truncate` sigmas."""
+    """Blur with a bell curve, or with its derivative of `order`, that ends at `radius` or else at `truncate` sigmas.
+
+    The weights are e^(-i²/2σ²), divided by their sum.
+
+    Shapes: The result has the shape of `input`.
+    Raises: ValueError for a negative `sigma`, `order` or `radius`, or an unknown mode. TypeError for complex data.
+    """
     dtype, out = read_output(output)
     return filters.gaussian_filter(input, sigma, order, truncate, radius, axes, mode, cval, dtype, out)
 
@@ -40,7 +46,11 @@ def gaussian_filter1d(
     *,
     radius: int | None = None,
 ) -> Array:
-    """`gaussian_filter` along one axis."""
+    """`gaussian_filter` along one axis.
+
+    Shapes: The result has the shape of `input`.
+    Raises: ValueError and TypeError as `gaussian_filter` does.
+    """
     return gaussian_filter(input, sigma, order, output, mode, cval, truncate, radius=radius, axes=one_axis(axis))
 
 
@@ -54,7 +64,11 @@ def uniform_filter(
     *,
     axes: Axes = None,
 ) -> Array:
-    """The mean of each box. A NaN or a huge value touches only the boxes that hold it."""
+    """The mean of each box. A NaN or a huge value touches only the boxes that hold it.
+
+    Shapes: The result has the shape of `input`.
+    Raises: ValueError for an unknown mode, or an origin outside the window. TypeError for complex data.
+    """
     dtype, out = read_output(output)
     return filters.uniform_filter(input, size, origin, axes, mode, cval, dtype, out)
 
@@ -68,7 +82,11 @@ def uniform_filter1d(
     cval: Number = 0.0,
     origin: int = 0,
 ) -> Array:
-    """`uniform_filter` along one axis."""
+    """`uniform_filter` along one axis.
+
+    Shapes: The result has the shape of `input`.
+    Raises: ValueError and TypeError as `uniform_filter` does.
+    """
     return uniform_filter(input, read_integer("size", size, 1), output, mode, cval, origin, axes=one_axis(axis))
 
 
@@ -106,7 +124,12 @@ def maximum_filter(
     *,
     axes: Axes = None,
 ) -> Array:
-    """The largest cell of each box, or of those where `footprint` is not 0; NaN, if one of them is."""
+    """The largest cell of each box, or of those where `footprint` is not 0; NaN, if one of them is.
+
+    Shapes: `footprint` has an axis for each filtered axis of `input`, whose shape the result has.
+    Raises: ValueError for an unknown mode, or an origin outside the window. TypeError for complex data, or with neither
+        `size` nor `footprint`.
+    """
     return _extreme(True, input, size, footprint, output, mode, cval, origin, axes)
 
 
@@ -121,7 +144,12 @@ def minimum_filter(
     *,
     axes: Axes = None,
 ) -> Array:
-    """The smallest cell of each box, or of those where `footprint` is not 0; NaN, if one of them is."""
+    """The smallest cell of each box, or of those where `footprint` is not 0; NaN, if one of them is.
+
+    Shapes: `footprint` has an axis for each filtered axis of `input`, whose shape the result has.
+    Raises: ValueError for an unknown mode, or an origin outside the window. TypeError for complex data, or with neither
+        `size` nor `footprint`.
+    """
     return _extreme(False, input, size, footprint, output, mode, cval, origin, axes)
 
 
@@ -134,7 +162,11 @@ def maximum_filter1d(
     cval: Number = 0.0,
     origin: int = 0,
 ) -> Array:
-    """`maximum_filter` along one axis."""
+    """`maximum_filter` along one axis.
+
+    Shapes: The result has the shape of `input`.
+    Raises: ValueError for an unknown mode, or an origin outside the window. TypeError for complex data.
+    """
     return _extreme(True, input, read_integer("size", size, 1), None, output, mode, cval, origin, one_axis(axis))
 
 
@@ -147,14 +179,22 @@ def minimum_filter1d(
     cval: Number = 0.0,
     origin: int = 0,
 ) -> Array:
-    """`minimum_filter` along one axis."""
+    """`minimum_filter` along one axis.
+
+    Shapes: The result has the shape of `input`.
+    Raises: ValueError for an unknown mode, or an origin outside the window. TypeError for complex data.
+    """
     return _extreme(False, input, read_integer("size", size, 1), None, output, mode, cval, origin, one_axis(axis))
 
 
 def sobel(
     input: Array, axis: int = -1, output: Output = None, mode: PerAxis[str] = "reflect", cval: Number = 0.0
 ) -> Array:
-    """Correlate with [-1, 0, 1] along `axis`, and with [1, 2, 1] along every other."""
+    """Correlate with [-1, 0, 1] along `axis`, and with [1, 2, 1] along every other.
+
+    Shapes: The result has the shape of `input`.
+    Raises: ValueError for an axis out of range, or an unknown mode. TypeError for complex data.
+    """
     dtype, out = read_output(output)
     return filters.sobel(input, axis, mode, cval, dtype, out)
 
@@ -162,6 +202,10 @@ def sobel(
 def laplace(
     input: Array, output: Output = None, mode: PerAxis[str] = "reflect", cval: Number = 0.0, *, axes: Axes = None
 ) -> Array:
-    """The sum of the second differences along the axes."""
+    """The sum of the second differences along the axes.
+
+    Shapes: The result has the shape of `input`.
+    Raises: ValueError for an axis out of range, or an unknown mode. TypeError for complex data.
+    """
     dtype, out = read_output(output)
     return filters.laplace(input, axes, mode, cval, dtype, out)

@@ -34,7 +34,8 @@ class Variant:
     signal: str
 
 
-def _entry(layout: Layout, transform: Transform[Pointer], table: Pointer, k: int) -> Complex:
+def _entry(layout: Layout, transform: Transform[Pointer], table: Pointer | None, k: int) -> Complex:
+    assert table is not None
     return Complex(layout.table_entry(table, k), layout.table_entry(table, k + transform.capacity))
 
 

@@ -15,7 +15,7 @@ from ..._primitives.product.copies import spread_out
 from ..._runtime.memory import require_memory
 from ..._simd import TARGET, lanes
 from .kernels import Transform, Variant
-from .signals import Factor, Folded, Rows, SideBySide
+from .signals import Factor, Folded, Layout, Rows, SideBySide
 
 _BYTES_PER_SAMPLE = 256  # a bound on what the tables take while they are made
 _PASS_CYCLES = 5  # for each point of a line
@@ -33,22 +33,20 @@ def _folded_passes(rows: int, columns: int, width: int) -> int:
     return sum(ceil_div(across, width) * along * (_passes(along) + _FOLDING_PASSES) for along, across in sides)
 
 
-def _factor(program: Program, length: int, dtype: np.dtype) -> Factor[Tensor]:
+def _factor(program: Program, length: int, dtype: np.dtype) -> Factor:
     return Factor(length, plan_passes(program, (length,), dtype), program.constant(np.argsort(frequencies(length))))
 
 
-def _folded(program: Program, rows: int, columns: int, dtype: np.dtype) -> Folded[Tensor]:
+def _folded(program: Program, rows: int, columns: int, dtype: np.dtype) -> Folded:
     width = lanes(dtype)
     strips = np.minimum(np.arange(0, columns, width), columns - width)[:, None, None] + np.arange(width)
     twists = program.constant(as_line(roots_of_unity(strips * np.arange(rows)[:, None], rows * columns)), dtype)
-    pitch, sides = spread_out(2 * rows * width, dtype), [_factor(program, side, dtype) for side in (rows, columns)]
+    pitch = spread_out(2 * rows * width, dtype)
     matrix, line = (program.scratch(size, dtype) for size in (len(strips) * pitch, 2 * columns * width))
-    return Folded(*sides, twists, matrix, pitch, line)
+    return Folded(_factor(program, rows, dtype), _factor(program, columns, dtype), twists, matrix, pitch, line)
 
 
-def _layout(
-    program: Program, length: int, signals: int, dtype: np.dtype
-) -> tuple[SideBySide[Tensor] | Folded[Tensor], float]:
+def _layout(program: Program, length: int, signals: int, dtype: np.dtype) -> tuple[Layout, float]:
     """The cheaper one, and its passes over a point for all the signals."""
     width = lanes(dtype)
     side_by_side = ceil_div(signals, width) * length * (_passes(length) + _GATHERING_PASSES)
@@ -77,16 +75,16 @@ def transform_last_axis(key: Key, x: Tensor, y: Tensor, n: int) -> None:
         parts[:, : len(values)] = values.real, values.imag
         return program.constant(parts)
 
-    turns, chirps = None, (None, None)
+    turns = chirp_table = chirp_spectrum = None
     if signal == "paired":
         turns = table(-1j * roots_of_unity(np.arange(size + 1), n))
     if length != size:
         chirp = roots_of_unity(np.arange(size) ** 2 % (2 * size), 2 * size)
         wrapped = np.concatenate([chirp, np.zeros(length - 2 * size + 1), chirp[:0:-1]]).conj()
-        chirps = table(chirp), table(np.fft.fft(wrapped) / length)
+        chirp_table, chirp_spectrum = table(chirp), table(np.fft.fft(wrapped) / length)
     scale = n**-0.5 if key.mode is NormMode.ORTHO else 1 / n if inverse == (key.mode is NormMode.BACKWARD) else 1.0
     scale *= {("rfft", "paired"): 0.5, ("irfft", "real"): 2}.get((operation, signal), 1)
-    transform = Transform(size, length, capacity, dtype.type(scale), turns, *chirps)
+    transform = Transform(size, length, capacity, dtype.type(scale), turns, chirp_table, chirp_spectrum)
 
     def rows(array: Tensor, used: int) -> Rows[Tensor]:
         """The next signal is prefetched if it stays in the cache till its turn, and otherwise the next strip."""

@@ -4,7 +4,7 @@ A signal is read and written by functions of a sample's number, so what precedes
 """
 
 from collections.abc import Callable, Iterator
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 from ..._core.tensors import Array
 from ..._primitives.fft.butterflies import Complex, point, read, write
@@ -30,22 +30,23 @@ from ..._simd.runs import cover
 
 Reader = Callable[[int], Complex]
 Writer = Callable[[int, Complex], None]
+Memory = Any  # a tensor while a transform is planned, and a pointer in the methods, which only kernels call
 
 
-class Factor(NamedTuple, Generic[Array]):
+class Factor(NamedTuple):
     """A transform of a line."""
 
     length: int
-    passes: Passes[Array]
-    places: Array  # where each frequency is left
+    passes: Passes[Memory]
+    places: Memory  # where each frequency is left
 
 
-class SideBySide(NamedTuple, Generic[Array]):
+class SideBySide(NamedTuple):
     """For short signals. A task's rows are transposed into `rows`, and back."""
 
-    whole: Factor[Array]
-    line: Array
-    rows: Array
+    whole: Factor
+    line: Memory
+    rows: Memory
 
     @property
     def samples(self) -> int:
@@ -71,18 +72,18 @@ class SideBySide(NamedTuple, Generic[Array]):
             target(k, read(self.line, self.whole.places[k]))
 
 
-class Folded(NamedTuple, Generic[Array]):
+class Folded(NamedTuple):
     """One signal as a matrix: its columns are transformed, a strip at a time, then twisted, and then its rows.
 
     Both sides have at least a vector's samples, and the last strip and band overlap those before them.
     """
 
-    down: Factor[Array]
-    across: Factor[Array]
-    twists: Array  # a line for each strip
-    matrix: Array
+    down: Factor
+    across: Factor
+    twists: Memory  # a line for each strip
+    matrix: Memory
     pitch: int  # from one strip to the next
-    line: Array
+    line: Memory
 
     @property
     def samples(self) -> int:
@@ -118,7 +119,7 @@ class Folded(NamedTuple, Generic[Array]):
                 target(k * rows + band, read(self.line, self.across.places[k]))
 
 
-Layout = SideBySide[Pointer] | Folded[Pointer]
+Layout = SideBySide | Folded
 
 
 def _numbered(values: Iterator[int]) -> Iterator[tuple[int, int]]:
@@ -180,7 +181,7 @@ class Floats(NamedTuple):
             prefetch(self.data + index + self.ahead)
 
     def read_real(self, k: int) -> Complex:
-        return Complex(*self._vectors(k, 1), splat(0, self.data))
+        return Complex(self._vectors(k, 1)[0], splat(0, self.data))
 
     def read(self, k: int) -> Complex:
         low, high = self._vectors(2 * k, 2)

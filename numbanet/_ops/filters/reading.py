@@ -77,6 +77,6 @@ def read_windows(
     return tuple(windows)
 
 
-def filter_reading(x: Form, windows: Sequence[Window], fold: Fold, cval: Any, dtype: Any, **details: object) -> Reading:
+def filter_reading(x: Form, windows: Sequence[Window], fold: Fold, cval: Any, dtype: Any, **details: Any) -> Reading:
     y = Form(x.shape, result_dtype(x, dtype))
     return Reading(y, windows=tuple(windows), fold=fold, fill=read_number("cval", cval), dtype=y.dtype, **details)

@@ -23,7 +23,7 @@ for _name in "gaussian_filter", "uniform_filter", "extreme_filter", "sobel":
 
 
 def _plan(key: Key, x: Tensor, footprint: Tensor | None = None, **details: Any) -> Tensor:
-    return perform(key, Filter(x, stencil=footprint and Stencil(footprint), **details))
+    return perform(key, Filter(x, stencil=None if footprint is None else Stencil(footprint), **details))
 
 
 def _read_extent(name: str, value: Any) -> float:

@@ -127,4 +127,4 @@ def filtered(problem: Filter) -> Tensor:
     return _stencil(problem) if problem.stencil else _separable(problem)
 
 
-FILTER = Candidate(sweep_filter, unrivalled(lambda problem, kernel: filtered(problem)))
+FILTER: Candidate[Filter] = Candidate(sweep_filter, unrivalled(lambda problem, kernel: filtered(problem)))

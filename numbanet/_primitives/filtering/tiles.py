@@ -120,5 +120,6 @@ def plan_sweep(problem: Filter, layout: Arrangement, slab: Slab, scratch_cells: 
     tiles = shafts * ceil_div(outputs, depth)
     per_task = max(tiles // (_TASKS_PER_CORE * CORES), ceil_div(CHUNK // 2, depth * slab_outputs))
     ahead = rows.size * across[1].size, rows.window.outputs * across[1].outputs
-    sizes = slab.lead, slab.pitch, slab.cells, scratch_cells, ahead if outputs > 1 else (slab.columns, slab.columns)
-    return Sweep(_extent(problem, planes, depth), *across, tiles, per_task, *sizes, skips_cache)
+    sizes = slab.lead, slab.pitch, slab.cells, scratch_cells
+    steps = ahead if outputs > 1 else (slab.columns, slab.columns)
+    return Sweep(_extent(problem, planes, depth), *across, tiles, per_task, *sizes, steps, skips_cache)

@@ -55,8 +55,8 @@ def _spectra(problem: Correlation, plane: Plane[Tensor], cycles: float) -> Spect
 def _scratch(problem: Correlation, plane: Plane[Tensor]) -> Scratch[Tensor]:
     line, bands = 2 * LANES * plane.columns, plane.rows // LANES if problem.filters > 1 else 1
     sizes = plane.columns, problem.channels * matrix_elements(plane), bands * problem.channels * line, line
-    program = problem.program
-    return Scratch(*[program.scratch(size, FLOAT64) for size in sizes], program.scratch(plane.columns, problem.dtype))
+    run, matrices, lines, product = (problem.program.scratch(size, FLOAT64) for size in sizes)
+    return Scratch(run, matrices, lines, product, problem.program.scratch(plane.columns, problem.dtype))
 
 
 def _emit(problem: Correlation, kernel: Kernel, size: Three, cycles: float, filter_cycles: float) -> None:
@@ -67,10 +67,12 @@ def _emit(problem: Correlation, kernel: Kernel, size: Three, cycles: float, filt
     if problem.is_guarded:
         marked, marks, redo = perform(Key("conv_redo_boxes"), problem)
         clear(marks)
+    of_window, of_output = (0.99 * share for share in TOLERANCES[problem.dtype])  # the rest is for rounding the result
     guard = Guard(
         problem.is_guarded,
         problem.is_exact,
-        *[tolerance * 0.99 for tolerance in TOLERANCES[problem.dtype]],  # the rest is for rounding the result
+        of_window,
+        of_output,
         problem.kernel[1:],
         program.scratch(math.prod(size) * problem.is_guarded + 2 * lanes(np.uint8), np.uint8),
         marks.data,
@@ -92,7 +94,7 @@ def _recipe(problem: Correlation, kernel: Kernel, size: Three) -> Recipe:
     points, tile_bytes = cells / (2 * LANES), cells * FLOAT64.itemsize
     held = tile_bytes * (channels * (1 + (filters > 1)) + channels * filters)
     passes = sum(len(factors(length) or ()) for length in (*lengths, columns))
-    per_point = _PASS_CYCLES * passes + _COPY_CYCLES + _TWIST_CYCLES * (size[1] == 1)
+    per_point: float = _PASS_CYCLES * passes + _COPY_CYCLES + _TWIST_CYCLES * (size[1] == 1)
     per_point += _MISS_CYCLES * max(1 - TARGET.cache_bytes / held, 0)
     one_way = points * per_point + _RUN_CYCLES * cells / columns
     strided = channels * (problem.x_strides.pixel[3] > 1) + filters * (problem.y_strides.pixel[3] > 1)

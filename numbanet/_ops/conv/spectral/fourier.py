@@ -19,7 +19,7 @@ from ...._simd import TARGET, Pointer, lanes, load, loop, store, traced, when, w
 from ..geometry import Geometry
 from ..planar.kernels import correlate_tile
 from ..planar.recipes import TILE_RATIOS, planar_recipes
-from ..problems import Four, Problem
+from ..problems import Correlation, Four, Problem
 from ..staging import dense_steps, dot, grid
 from .bases import Basis, Spectrum, Tile, Transforms
 from .offers import offer_bases, stride_refusal
@@ -151,7 +151,7 @@ def _offer(name: str, bases: Callable[[Problem], Iterator[Basis]], ratios: Seque
     def refusal(problem: Problem) -> str | None:
         return stride_refusal(problem.geometry) or _limits(problem.geometry)
 
-    planar = Candidate(correlate_tile, functools.partial(planar_recipes, ratios), refusal)
+    planar: Candidate[Correlation] = Candidate(correlate_tile, functools.partial(planar_recipes, ratios), refusal)
     offer_bases(name, bases, _limits, planar, is_fused=is_fused, least_cycles=_least_cycles)
 
 

@@ -37,7 +37,9 @@ def offer_bases(
             return "its sums of whole numbers are not exact"
         return stride_refusal(problem.geometry) or limits(problem.geometry)
 
-    def candidate(main: Kernel, recipe: Callable[[Direction, Basis, Kernel], Recipe]) -> Candidate[Direction]:
+    def candidate(
+        main: Kernel, recipe: Callable[[Direction, Basis, Kernel], Recipe | Estimate]
+    ) -> Candidate[Direction]:
         def recipes(problem: Direction, kernel: Kernel) -> list[Estimate]:
             return [Estimate(least_cycles(problem), lambda: [recipe(problem, b, kernel) for b in bases(problem)])]
 
