@@ -18,7 +18,7 @@ import numpy as np
 from . import report
 from .benchmarks import zoo
 from .benchmarks.flops import flops
-from .benchmarks.problem import Problem, operands
+from .benchmarks.problem import TRAINED, Problem, operands
 from .benchmarks.workloads import EVERY_PEER, GROUPS, Workload
 from .contest import Arena, Entry, all_cores, chosen, command_line, matches
 from .report import Row
@@ -42,7 +42,8 @@ def _result_bytes(arena: Arena, problem: Problem) -> int:
 def _limit(arena: Arena, workload: Workload) -> tuple[Problem, int] | None:
     """The problem that shows the machine's limit, and how many times the workload amounts to it."""
     problem = workload.problem
-    if workload.is_mean or workload.group.startswith("tiny") or problem.operation in ("lsh_projection", *zoo.MODELS):
+    has_none = problem.operation in ("lsh_projection", *TRAINED, *zoo.MODELS)
+    if has_none or workload.is_mean or workload.group.startswith("tiny"):
         return None
     if count := flops(problem):
         return Problem(f"fma dtype={problem.dtype}"), count

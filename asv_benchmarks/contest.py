@@ -59,7 +59,7 @@ def _at_once(function: Callable, items: Iterable) -> list:
 
 @cache
 def _references_hash() -> str:
-    endings = "reference", "problem", "measure", "resnet", "functions", "zoo"
+    endings = "reference", "problem", "measure", "resnet", "functions", "training", "zoo"
     sources = sorted(path for path in Path(zoo.__file__).parent.glob("*.py") if path.stem.endswith(endings))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
 

@@ -1,4 +1,4 @@
-"""Measure start-up time, how time and memory grow with the input, and the memory of a frozen ResNet-50."""
+"""Measure start-up time, how time and memory grow with the input, and the memory of ResNet-50 and of training."""
 
 import argparse
 import sys
@@ -10,7 +10,7 @@ from tabulate import tabulate
 from .benchmarks.problem import CONVOLUTIONS, Problem
 from .benchmarks.startup import SCRIPTS, start_up
 from .benchmarks.workloads import Call, Workload
-from .contest import Arena, all_cores
+from .contest import Arena, all_cores, chosen
 from .report import duration
 from .worker import WorkerError
 
@@ -78,7 +78,18 @@ def resident_rows() -> Iterator[list[str]]:
                 yield [title, f"skipped: {reason}", ""]
 
 
-PARTS = {"start-up": start_up_rows, "scaling": scaling_rows, "resident": resident_rows}
+def training_rows() -> Iterator[list[str]]:
+    ways = [("numbanet", ""), ("pytorch", "NCHW"), ("pytorch", "NHWC")]
+    yield ["Peak memory of training", "numbanet", "PyTorch", "PyTorch, channels last"]
+    for workload in chosen(["training"]):
+        peaks = []
+        for library, way in ways[: 3 if len(workload.problem.shapes[0]) == 4 else 2]:
+            with Arena(all_cores(), 0, 0) as arena:
+                peaks.append(_megabytes(arena.ask(library, "training_memory", workload, way)))
+        yield [f"`{workload}`", *peaks]
+
+
+PARTS = {"start-up": start_up_rows, "scaling": scaling_rows, "resident": resident_rows, "training": training_rows}
 
 
 def main() -> int:

@@ -121,6 +121,18 @@ class _Host:
             case.run()
         return memory.resident()
 
+    def training_memory(self, workload: Workload, way: str) -> int:
+        """The most that a model and its first steps add, once a batch of two has loaded the library's code."""
+
+        def train(problem: Problem) -> None:
+            case = self._module.network(replace(workload, problem=problem), way)
+            for _ in range(3):
+                case.run()
+
+        (batch, *_), text = workload.problem.shapes[0], workload.problem.text
+        train(Problem(text.replace(f" {batch}x", " 2x")))
+        return memory.added_by(partial(train, workload.problem))
+
     def clear(self) -> None:
         self._cases.clear()
 

@@ -10,12 +10,13 @@ import numpy as np
 
 import numbanet as nn
 
-from . import resnet, startup, zoo
+from . import resnet, startup, training_steps, zoo
 from .functions import FUNCTIONS
 from .layouts import axis_order, has_layout, restored, stored
 from .measure import Case, mean_time, nothing
 from .onnx_models import model_of
-from .problem import CONVOLUTIONS, FILTERS, Problem, operands
+from .problem import CONVOLUTIONS, FILTERS, TRAINED, Problem, operands
+from .training import as_case
 from .workloads import Call, Workload
 
 VERSION = nn.__version__
@@ -27,7 +28,7 @@ _FILTER_SECOND = ("conv", "conv_integer", "conv_transpose", "conv_backward_data"
 def cases(workload: Workload, threads: int | None = None) -> dict[str, Case]:
     """The workload in each data format that it allows. Numba takes its thread count from the environment."""
     problem = workload.problem
-    if workload.call in (Call.LAYERS, Call.ONNX):
+    if workload.call in (Call.LAYERS, Call.ONNX, Call.TRAINING):
         return {"": network(workload)}
     if workload.call == Call.FIRST:
         return {"": Case(nothing, turn=partial(startup.seconds_from_scratch, startup.SCRIPTS[problem.operation]))}
@@ -48,6 +49,9 @@ def _from_zoo(name: str) -> Any:
 
 
 def network(workload: Workload, way: str = "") -> Case:
+    if workload.problem.operation in TRAINED:
+        start = training_steps.layers if workload.call == Call.LAYERS else training_steps.planned
+        return as_case(partial(start, workload.problem))
     (x, *others), _ = operands(workload.problem)
     if workload.problem.operation in zoo.MODELS:
         return Case(partial(_from_zoo(workload.problem.operation), x, *others), read=tuple)

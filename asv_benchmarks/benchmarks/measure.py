@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import zoo
-from .problem import NETWORKS, Problem, Shape
+from .problem import NETWORKS, TRAINED, Problem, Shape
 
 Digest = list[tuple[Shape, np.ndarray]]
 
@@ -89,7 +89,7 @@ def tolerance(problem: Problem) -> float:
     """The error that numbanet's result may have: what it promises for a convolution, and more for fifty in a row."""
     if problem.operation in zoo.QUANTIZED:  # one rounding that falls the other way tips many later ones
         return 0.1
-    if problem.operation in (*NETWORKS, *zoo.MODELS):
+    if problem.operation in (*NETWORKS, *TRAINED, *zoo.MODELS):
         return 2e-4
     if problem.dtype == np.uint8:  # SciPy drops the fraction after each pass, and so loses up to two grey levels
         return 2e-2

@@ -21,6 +21,7 @@ Shape = tuple[int, ...]
 
 CONVOLUTIONS = ("conv", "conv_backward_data", "conv_backward_filter")
 NETWORKS = ("resnet18", "resnet50")
+TRAINED = ("residual_network", "transformer")
 FILTERS = ("correlate", "correlate1d", "gaussian_filter", "uniform_filter", "maximum_filter", "sobel", "laplace")
 EPS = 1e-5  # numbanet's default in every normalisation
 

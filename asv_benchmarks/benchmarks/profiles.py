@@ -66,7 +66,7 @@ def _is_situation(workload: Workload) -> bool:
 
 def chosen(profile: str) -> dict[str, list[Workload]]:
     """The workloads of each class of benchmarks."""
-    steady = [each for each in WORKLOADS if not each.is_mean]
+    steady = [each for each in WORKLOADS if not each.is_mean and each.group != "training"]  # that needs PyTorch
     models, operations = [*filter(_is_model, steady)], [each for each in steady if not _is_model(each)]
     situations = [*filter(_is_situation, WORKLOADS)]
     algorithms, modes = [each for line in ALGORITHMS for each in line.workloads()], OTHER_MODES

@@ -1,5 +1,6 @@
 """What each workload should give, in plain NumPy. Only the options that the workloads use are understood."""
 
+import importlib
 import math
 from collections.abc import Callable, Iterator
 from functools import partial, reduce
@@ -8,7 +9,8 @@ import numpy as np
 
 from . import filter_reference, resnet, transformer_reference, zoo
 from .functions import FUNCTIONS
-from .problem import NETWORKS, Problem, Shape, conv_output_shape, operands, window_count
+from .problem import NETWORKS, TRAINED, Problem, Shape, conv_output_shape, operands, window_count
+from .training import as_case
 
 
 def _padded(x: np.ndarray, padding: int | Shape, value: float = 0) -> np.ndarray:
@@ -277,6 +279,9 @@ def expected(problem: Problem):
     """The problem's result in float64, channels first. A model of the zoo has only ONNX Runtime's, in float32."""
     if problem.operation in zoo.MODELS:
         return by_onnx_runtime(problem.operation, *problem.shapes)
+    if problem.operation in TRAINED:  # only PyTorch's losses, in float32
+        peer = importlib.import_module("..peers.pytorch_training", __package__)
+        return as_case(partial(peer.eager_steps, problem)).read(None)
     if problem.dtype.kind == "f":
         arrays, options = operands(problem.using(dtype="float64"))
     else:

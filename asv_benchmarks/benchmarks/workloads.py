@@ -14,10 +14,11 @@ class Call(StrEnum):
     PREPARED = "prepared"  # a plan that holds the weights and fills a given array
     PLAN = "plan"  # the same, returning a new array
     NJIT = "njit"  # a plan with `out`, called in a compiled loop
-    LAYERS = "layers"  # a frozen Sequential
+    LAYERS = "layers"  # a Sequential, frozen unless it is trained
     ONNX = "onnx"
     PLANNING = "planning"  # the plan is only made
     STEPS = "steps"  # a function in a compiled loop, with another `scale` at each step
+    TRAINING = "training"  # loss, gradients and update as one plan
     FIRST = "first"  # a new process with an empty cache, up to its first result
 
 
@@ -273,6 +274,11 @@ QUANTIZED: dict[str, Target] = {
     f"{line} [onnx]": {"onnxruntime": 0.909, "openvino": 0.909, "baseline": 1}
     for line in ("minilm_int8 1x128", "resnet18_qdq 1x3x224x224")
 }
+TRAINING: dict[str, Target] = {
+    "residual_network 64x3x32x32 [training]": {"pytorch": 1 / 1.8},
+    "residual_network 64x3x32x32 [layers]": {"pytorch": 1 / 1.5},
+    "transformer 16x128x256 [training]": {"pytorch": 1 / 1.3},
+}
 
 
 def _models(title: str, *names: str) -> Group:
@@ -296,6 +302,7 @@ GROUPS = {
     "quantized": _with_targets("Quantised models", QUANTIZED),
     "shared-cores": _with_targets("Shared cores", SHARED_CORES),
     "new-shapes": _with_targets("New shapes", NEW_SHAPES),
+    "training": _with_targets("Training steps", TRAINING),
     "attention": Group("Attention", PYTORCH, _FUNCTION, ATTENTION),
     "normalisations": Group("Normalisations and embeddings", (*ENGINES, "numpy"), _FUNCTION, NORMALISATIONS),
     "products": Group("Few rows, and tiny products", ("pytorch", *RUNTIMES, "numpy"), (), PRODUCTS),

@@ -12,8 +12,10 @@ from ..benchmarks import resnet
 from ..benchmarks.functions import FUNCTIONS
 from ..benchmarks.layouts import has_layout
 from ..benchmarks.measure import Case
-from ..benchmarks.problem import EPS, NETWORKS, Problem, normal, operands
+from ..benchmarks.problem import EPS, NETWORKS, TRAINED, Problem, normal, operands
+from ..benchmarks.training import as_case
 from ..benchmarks.workloads import Call, Workload
+from .pytorch_training import eager_steps
 
 VERSION = torch.__version__
 aten, mkldnn = torch.ops.aten, torch.ops.mkldnn
@@ -184,6 +186,8 @@ def _prepared_dense(x: np.ndarray, w: np.ndarray) -> dict[str, Case]:
 
 def network(workload: Workload, way: str) -> Case:
     """A ResNet with batch norm folded. The way "packed" is also channels-last, with its sums and ReLUs fused."""
+    if workload.problem.operation in TRAINED:
+        return as_case(partial(eager_steps, workload.problem, way))
     (images,), _ = operands(workload.problem)
     name, batch, packed = workload.problem.operation, len(images), way == "packed"
     weights, steps, layers = resnet.state_dict(name), list(resnet.steps(name)), []
@@ -237,6 +241,8 @@ def cases(workload: Workload, threads: int) -> dict[str, Case]:
     arrays, options = operands(problem)
     if workload.group == "tiny-function":
         return {"": Case(_on_numpy_arrays(problem))}
+    if problem.operation in TRAINED:
+        return {way: network(workload, way) for way in (["NCHW", "NHWC"] if arrays[0].ndim == 4 else [""])}
     if problem.operation in NETWORKS:
         return {way: network(workload, way) for way in ("NCHW", "packed" if onednn else "NHWC")}
     if problem.operation == "dense" and workload.call == Call.PREPARED:
