@@ -15,6 +15,7 @@ MEMBERS = {
     "BwdDataConvAlg": "CUDNN_ALGO_0 CUDNN_ALGO_1 FFT FFT_TILING WINOGRAD WINOGRAD_NONFUSED IMPLICIT_GEMM",
     "BwdFilterConvAlg": "CUDNN_ALGO_0 CUDNN_ALGO_1 FFT CUDNN_ALGO_3 WINOGRAD WINOGRAD_NONFUSED FFT_TILING "
     "IMPLICIT_GEMM",
+    "AttentionAlg": "MATERIALIZED TILED",
     "PoolingMode": "MAX AVERAGE_COUNT_INCLUDE_PADDING AVERAGE_COUNT_EXCLUDE_PADDING MAX_DETERMINISTIC",
     "SoftmaxMode": "INVALID INSTANCE CHANNEL",
     "SoftmaxAlg": "FAST ACCURATE LOG",
@@ -56,6 +57,7 @@ CALLS = {
     nn.FwdConvAlg: lambda member: nn.conv(X, W, padding=1, algorithm=member),
     nn.BwdDataConvAlg: lambda member: nn.conv_backward_data(X, W, X.shape, padding=1, algorithm=member),
     nn.BwdFilterConvAlg: lambda member: nn.conv_backward_filter(X, X, W.shape, padding=1, algorithm=member),
+    nn.AttentionAlg: lambda member: nn.attention(X, X, X, algorithm=member),
     nn.PoolingMode: lambda member: nn.pool(X, 2, padding=1, mode=member),
     nn.SoftmaxMode: lambda member: nn.softmax(X, mode=member),
     nn.SoftmaxAlg: lambda member: nn.softmax(X, algorithm=member),
@@ -86,6 +88,7 @@ SYNONYMS = {
     nn.FwdConvAlg: [MEMBERS["FwdConvAlg"]],
     nn.BwdDataConvAlg: [MEMBERS["BwdDataConvAlg"]],
     nn.BwdFilterConvAlg: [MEMBERS["BwdFilterConvAlg"]],
+    nn.AttentionAlg: [MEMBERS["AttentionAlg"]],
     nn.PoolingMode: ["MAX MAX_DETERMINISTIC"],
     nn.SoftmaxAlg: ["FAST ACCURATE"],
     nn.NonLinearityType: ["SOFTMAX SOFTMAX_STABLE"],

@@ -36,7 +36,9 @@ def built(monkeypatch):
     """The programs that are made from now on."""
     programs, initialise = [], Executable.__init__
     monkeypatch.setattr(calls, "_recent", {})
-    monkeypatch.setattr(Executable, "__init__", lambda self, *a: programs.append(self) or initialise(self, *a))
+    monkeypatch.setattr(
+        Executable, "__init__", lambda self, *a, **k: programs.append(self) or initialise(self, *a, **k)
+    )
     return programs
 
 

@@ -42,10 +42,12 @@ class Executable:
         tensors = [_as_result(tensor) for tensor in list(map(dense, as_tuple(results)))]
         self.errors, self.reads_out, self.operations = program.errors, program.reads_out, program.operations
         self.steps = program.steps if is_folded else fold_constants(program.steps, self.errors)
-        self._arrays = program.inputs, tensors, program.flags
+        # Tensors name their program, so a cycle would keep a forgotten one's constants until a full collection.
+        inputs, program.inputs = program.inputs, []
+        self._arrays = inputs, tensors, program.flags
         self.table = self.table_of(self.steps)
-        self.inputs = self.table.forms[: len(program.inputs) - self.reads_out]
-        self.results = self.table.forms[len(program.inputs) :]
+        self.inputs = self.table.forms[: len(inputs) - self.reads_out]
+        self.results = self.table.forms[len(inputs) :]
         self.shape, self.dtype = self.results[0]
         self._empties: list[Empty] = [recycler() if y.nbytes >= _WORTH_RECYCLING else np.empty for y in tensors]
         self._is_simple = not (self.returns_tuple or self.reads_out)

@@ -27,15 +27,7 @@ class Mapped(Deferred):
     def parts(self) -> tuple[list[Operand], list["Mapped"]]:
         """What its pass reads, and the formulas in it, each after those that it needs."""
         found: dict[Operand, bool] = {}
-
-        def visit(x: Operand) -> None:
-            if x not in found:
-                is_formula = isinstance(x, Mapped) and x.tensor is None
-                for operand in x.operands if isinstance(x, Mapped) and is_formula else ():
-                    visit(operand)
-                found[x] = is_formula
-
-        visit(self)
+        _visit(self, found)
         return [x for x in found if not found[x]], [x for x in found if isinstance(x, Mapped) and found[x]]
 
     def emit(self) -> Tensor:
@@ -64,6 +56,15 @@ class Mapped(Deferred):
         starts = [view.start.at(0, _held(view)) for view in views]
         map_loops(Map(expression, starts, y, loops_over(y.shape, *strides, strides_of(y.shape)), cycles, widest))
         return y
+
+
+def _visit(x: Operand, found: dict[Operand, bool]) -> None:
+    """Note whether x is a formula that is still to be computed, after noting that of its operands."""
+    if x not in found:
+        is_formula = isinstance(x, Mapped) and x.tensor is None
+        for operand in x.operands if isinstance(x, Mapped) and is_formula else ():
+            _visit(operand, found)
+        found[x] = is_formula
 
 
 def _held(view: View) -> tuple[int, ...]:
