@@ -2,14 +2,13 @@
 
 import argparse
 import json
-import logging
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from hub import download, fail
 from PIL import Image, ImageOps
 from resnet import build_resnet
 from safetensors import SafetensorError
@@ -21,21 +20,6 @@ MODELS = {"resnet18": "timm/resnet18.a1_in1k", "resnet50": "timm/resnet50.a1_in1
 LABELS_FROM = "microsoft/resnet-50"
 SHORT_SIDE, CROP = 235, 224
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
-
-
-def fail(what: str, error: Exception):
-    reason = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0] or type(error).__name__
-    sys.exit(f"error: {what}: {reason}")
-
-
-def download(repository: str, name: str) -> str:
-    if isinstance(path := try_to_load_from_cache(repository, name), str):
-        return path
-    print(f"Downloading {name} of {repository} ...", file=sys.stderr)
-    try:
-        return hf_hub_download(repository, name)
-    except Exception as error:  # the client's errors have no common base
-        fail(f"cannot download {name} of {repository}", error)
 
 
 def read_picture(path: str) -> np.ndarray:
@@ -98,7 +82,6 @@ def main() -> None:
     parser.add_argument("images", nargs="*", metavar="IMAGE", help="default: the cat that scikit-image bundles")
     parser.add_argument("--model", help="resnet18 (the default), resnet50, or a .safetensors or .onnx file")
     options = parser.parse_intermixed_args()
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # or each retry of a download would print a line
     files = [name for name in options.images if name.lower().endswith((".onnx", ".safetensors"))]
     if len(files) + bool(options.model) > 1:
         parser.error("give one model only")

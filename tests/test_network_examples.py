@@ -1,8 +1,9 @@
-"""The examples that classify pictures and train on digits."""
+"""The examples that classify pictures, search sentences and train on digits."""
 
 import json
 import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ import pytest
 from PIL import Image
 from safetensors.numpy import load_file, save_file
 from skimage.data import chelsea
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from .network_cases import Weights, example, resnet18_weights
 from .onnx_cases import Graph
@@ -95,8 +97,8 @@ def test_a_failed_download_gets_one_line(run, monkeypatch):
     def refuse(repository, name):
         raise ConnectionError("no route\nand a long story")
 
-    monkeypatch.setattr(example("classify"), "try_to_load_from_cache", lambda repository, name: None)
-    monkeypatch.setattr(example("classify"), "hf_hub_download", refuse)
+    monkeypatch.setattr(example("hub"), "try_to_load_from_cache", lambda repository, name: None)
+    monkeypatch.setattr(example("hub"), "hf_hub_download", refuse)
     with pytest.raises(SystemExit, match=r"\Aerror: cannot download model.safetensors of .*: no route\Z"):
         run("classify")
 
@@ -106,6 +108,38 @@ def test_the_cat_is_egyptian(run):
     assert re.fullmatch(
         r"  0\.9[67]  Egyptian cat", run("classify").splitlines()[1]
     )  # a pixel's shift moves it by 0.01
+
+
+@pytest.fixture
+def three_words(tmp_path, monkeypatch):
+    """A model with a vector for each word stands in for MiniLM. That of the padding would spoil any score."""
+    tokenizer = Tokenizer(models.WordLevel({"[PAD]": 0, "cat": 1, "dog": 2, "tax": 3}))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    graph = Graph(dtype=np.int64, **dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], (None, None)))
+    graph.Gather(np.float32([[99, -99], [1, 0], [4, 3], [0, 1]]), "input_ids")
+    onnx.save(graph.model(), tmp_path / "model.onnx")
+    monkeypatch.setattr(example("search"), "download", lambda repository, name: str(tmp_path / Path(name).name))
+
+
+def test_a_search_of_a_file_in_several_batches(run, three_words, tmp_path):
+    (tmp_path / "lines.txt").write_bytes(b"\xef\xbb\xbfdog\r\n\r\n" + b"tax tax tax\r\n" * 40 + b" cat cat ")
+    found = run("search", "cat", "--file", tmp_path / "lines.txt").splitlines()
+    assert found == ["cat", "   1.00  cat cat", "   0.80  dog", "   0.00  tax tax tax"]
+
+
+@pytest.mark.parametrize("contents", [None, b"\n", "cat".encode("utf-16")])
+def test_a_file_without_sentences_gets_one_line(contents, run, tmp_path):
+    if contents:
+        (tmp_path / "lines.txt").write_bytes(contents)
+    with pytest.raises(SystemExit, match=r"\Aerror: .*lines.txt.+\Z"):
+        run("search", "--file", tmp_path / "lines.txt")
+
+
+@pytest.mark.network
+def test_minilm_finds_each_answer_by_its_meaning(run):
+    best = run("search").splitlines()[1::4]
+    assert [word in line for word, line in zip(["bakery", "laptop", "showers"], best)] == [True] * 3
 
 
 def pytorch_logits(weights, x):
