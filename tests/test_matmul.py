@@ -65,6 +65,26 @@ def test_a_vector_times_a_matrix_that_is_summed_in_pieces(shapes, dtype):
     np.testing.assert_array_equal(result, 3 * a @ b + bias + 2 * old, strict=True)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rows", [2, 5, 7, 13, 50, 97])
+@pytest.mark.parametrize("shape", [(67, 1001), (1030, 70), (2, 1, 131, 260)])
+def test_few_rows_against_constant_weights(shape, rows, dtype):
+    a, b, bias = whole((3,) * (len(shape) > 2) + (rows, shape[-2]), dtype), whole(shape, dtype), whole(shape[-1], dtype)
+    c = whole((a @ b).shape, dtype)
+    plan = nn.plan(lambda a, c: abs(a @ b + bias) * c, nn.Input(a.shape, dtype), nn.Input(c.shape, dtype))
+    assert [kernel.__name__ for kernel in plan.kernels] == ["multiply_few_rows"]
+    np.testing.assert_array_equal(plan(a, c), abs(a @ b + bias) * c, strict=True)
+    adding = nn.plan(nn.matmul, nn.Input(a.shape, dtype), b.mT.copy(), transpose_b=True, scale=3, out_scale=2)
+    np.testing.assert_array_equal(adding(a, out=c.copy()), 3 * a @ b + 2 * c)
+
+
+def test_constant_weights_on_either_side_of_a_vector():
+    w, x, y = whole((2, 300, 301)), whole(301), whole(300)
+    np.testing.assert_array_equal(nn.plan(lambda x: w @ x, nn.Input(x.shape))(x), w @ x)
+    np.testing.assert_array_equal(nn.plan(lambda y: y @ w, nn.Input(y.shape))(y), y @ w)
+    np.testing.assert_array_equal(nn.plan(lambda w: w @ x, nn.Input(w.shape))(w), w @ x)
+
+
 @pytest.mark.parametrize("transposes", list(itertools.product([False, True], repeat=2)))
 def test_many_tiny_products(transposes):
     options = {"transpose_a": transposes[0], "transpose_b": transposes[1]}

@@ -24,6 +24,7 @@ from .._primitives.product.activation import FusedActivation, read_fused_activat
 from .._primitives.product.blocks import emit_blocks, multiply_blocks
 from .._primitives.product.copies import Matrix, transposed
 from .._primitives.product.epilogue import new_sink, write_flat
+from .._primitives.product.few_rows import emit_few_rows, has_no_few_rows, multiply_few_rows
 from .._primitives.product.problems import Multiplication, product_over
 from .._primitives.product.sinks import Sink
 from .._primitives.product.tiny import emit_tiny, is_not_tiny, multiply_tiny
@@ -42,6 +43,7 @@ def _vector_steps(problem: Multiplication, kernel: Kernel) -> None:
 offer(
     "matmul",
     Candidate(multiply_tiny, unrivalled(emit_tiny), is_not_tiny),
+    Candidate(multiply_few_rows, unrivalled(emit_few_rows), has_no_few_rows),
     Candidate(multiply_vector, unrivalled(_vector_steps), _has_no_vector),
     Candidate(multiply_blocks, unrivalled(emit_blocks)),
 )
@@ -126,7 +128,7 @@ def _batch_loops(a: View, b: View) -> list[Loop]:
 
 def _multiplication(a: View, b: View, sink: Sink, take_finish: TakeFinish) -> Multiplication:
     batch, (rows, depth), columns = _batch_loops(a, b), a.shape[-2:], b.shape[-1]
-    left, right, is_constant = _matrix(a), _matrix(b), b.start.buffer.role is Role.CONSTANT
+    left, right = _matrix(a), _matrix(b)
     if batch and batch[-1].strides[1] == 0 and left.column_step == 1:  # matrices that share b may be one tall matrix
         size, (step, _) = batch[-1]
         if step > 0 and (rows == 1 or step == rows * left.row_step):
@@ -135,7 +137,7 @@ def _multiplication(a: View, b: View, sink: Sink, take_finish: TakeFinish) -> Mu
         batch = [Loop(size, steps[::-1]) for size, steps in batch]
         left, right, rows, columns = transposed(right), transposed(left), 1, rows
     product = product_over(a.program, batch, rows, depth, columns)
-    return Multiplication(left, right, sink, product, is_constant, take_finish)
+    return Multiplication(left, right, sink, product, right.data.buffer.role is Role.CONSTANT, take_finish)
 
 
 def _plan_matmul(key: Key, a: Operand, b: Operand, bias: Operand | None, *, sums: _Sums) -> Operand:

@@ -10,11 +10,11 @@ from ..._core.dispatch import Candidate, offer_helpers, unrivalled
 from ..._core.windows import ceil_div, round_up
 from ..._primitives.product.copies import zero_matrix
 from ..._primitives.product.tasks import block_at, parts, split_task
+from ..._primitives.product.vectors import sum_each
 from ..._runtime.jit import In, Kernel, Out, Written, kernel
 from ..._simd import (
     Pointer,
     Variable,
-    Vector,
     broadcast,
     either,
     fetch,
@@ -28,7 +28,6 @@ from ..._simd import (
     loop,
     maximum,
     minimum,
-    shuffle,
     spans,
     splat,
     store,
@@ -51,15 +50,6 @@ def _record_size(problem: Attention[Pointer], like: Pointer) -> int:
     return (parts(problem.sizes.value_depth, lanes(like)) + 1) * lanes(like)
 
 
-def _sum_each(vectors: list[Vector]) -> Vector:
-    """The sum of each vector's lanes, as a vector of as many."""
-    count = len(vectors)
-    while len(vectors) > 1 or vectors[0].lanes > count:
-        pairs, size = list(zip(vectors[::2], vectors[1::2] or vectors)), vectors[0].lanes * min(len(vectors), 2)
-        vectors = [shuffle(*pair, range(0, size, 2)) + shuffle(*pair, range(1, size, 2)) for pair in pairs]
-    return vectors[0]
-
-
 def _dot_keys(problem: Attention[Pointer], q: Pointer, k: Pointer, keys: int, scores: Pointer) -> None:
     step, size = problem.k.row_step, lanes(q)
     for first in loop(0, keys, _DOTS):
@@ -70,7 +60,7 @@ def _dot_keys(problem: Attention[Pointer], q: Pointer, k: Pointer, keys: int, sc
             for row, dot in zip(rows, dots):
                 fetch(row + ahead, size)
                 dot.value = fma(load(row + column, live), query, dot.value)
-        store(scores + first, _sum_each([dot.value for dot in dots]))
+        store(scores + first, sum_each([dot.value for dot in dots]))
 
 
 def _weigh(problem: Attention[Pointer], scores: Pointer, keys: int, mask: Pointer, effect: int, end: Pointer) -> None:

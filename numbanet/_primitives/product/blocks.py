@@ -138,7 +138,7 @@ def _lines_at(matrix: Matrix, lines: Lines) -> Lines:
     return Lines(matrix.data, lines.offsets, lines.total)
 
 
-def _packed(b: Matrix, product: Product) -> Matrix:
+def packed_panels(b: Matrix, product: Product) -> Matrix:
     program, width = b.data.program, panel_width(b.data.dtype)
     panels = b.data.size // (product.depth * product.columns) * ceil_div(product.columns, width)
     packed = program.tensor((panels, product.depth, width), b.data.dtype)
@@ -159,7 +159,7 @@ def emit_blocks(problem: Multiplication, kernel: Kernel, panel_step: int = 0) ->
     (a, b, sink, product, is_packed, take_finish), work = problem, _work(problem)
     rows, depth, columns, band, tasks, cycles = split_of(work, CORES)
     program, width, pitch = a.data.program, panel_width(work.dtype), spread_out(depth, work.dtype)
-    right = _packed(b, product) if is_packed and not panel_step else b
+    right = packed_panels(b, product) if is_packed and not panel_step else b
     lines = cache_lines(a, min(band, product.rows), depth), cache_lines(right, depth, width)
     blocks = Blocks(rows, depth, columns, band, work.copies_a, is_packed, panel_step or product.depth * width, *lines)
     a_copy = panels = sink.data  # unless they are needed

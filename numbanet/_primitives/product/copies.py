@@ -35,7 +35,7 @@ from .sinks import BIAS_BY_LANE, Sink, bias_vector, writers
 from .tile import Lines
 
 _BOUNCE_COLUMNS = 256
-_STREAMS = 8  # the CPU runs ahead in each, and so reads memory a quarter faster than in one
+_STREAMS = 2  # the CPU runs ahead in each. Eight read memory a third slower on Zen 5.
 
 
 class Matrix(NamedTuple):

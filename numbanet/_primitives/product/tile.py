@@ -41,7 +41,7 @@ from ..._simd.dots import MultiplyAdd
 from .sinks import BIAS_SHARED, AnySink, Sink, SomeSink, bias_vector, is_plain, partial_sink, sink_from, writers
 
 TILE_ROWS, TILE_VECTORS, TILE_DEPTH = TARGET.tile_rows, TARGET.tile_vectors, TARGET.tile_depth
-_UNROLL = 4
+UNROLL = 4
 _STEPS_AHEAD = 8
 _LEAST_BURST = 2  # cache lines that are prefetched in a turn
 # With fewer rows than this, a tile has too few sums in flight to hide the latency of a multiply-add.
@@ -102,8 +102,8 @@ class Prefetcher:
         if self._lists:
             # A product of few rows has few turns, and waits for memory: it must fetch evenly, in all of them.
             runs, wanted = tiles * left.run_count, sum(lines.total for lines in self._lists)
-            self._burst = maximum(wanted // (runs * (left.depth // _UNROLL + 1)) + 1, _LEAST_BURST)
-            self._burst = minimum(self._burst, _UNROLL * TILE_VECTORS)
+            self._burst = maximum(wanted // (runs * (left.depth // UNROLL + 1)) + 1, _LEAST_BURST)
+            self._burst = minimum(self._burst, UNROLL * TILE_VECTORS)
             self._shares = [lines.total // (runs * self._burst) for lines in self._lists]
             self._cursors = [Variable(lines.offsets) for lines in self._lists]
         else:
@@ -194,11 +194,11 @@ def sum_tile(
     is_unrolled = vectors == TILE_VECTORS and (rows >= _BUSY_ROWS or bool(right.upcoming))
     for run in loop(left.run_count):
         position.value = opaque(offset_at(left.runs, run))
-        for _ in ahead.turns(left.depth // _UNROLL) if is_unrolled else ():
-            for _ in range(_UNROLL):
+        for _ in ahead.turns(left.depth // UNROLL) if is_unrolled else ():
+            for _ in range(UNROLL):
                 add_products()
             position.value = opaque(position.value)
-        for _ in loop(left.depth % _UNROLL if is_unrolled else left.depth):
+        for _ in loop(left.depth % UNROLL if is_unrolled else left.depth):
             add_products()
     return [[total.value for total in row_sums] for row_sums in sums]
 
@@ -301,7 +301,7 @@ def multiply(left: Left, right: Right, sink: SomeSink, sink_rows: Any) -> None:
     """
     width, (step, panel_step), longest = panel_width(sink.data), _steps(left, right), longest_pass(sink)
     pieces = (left.depth + longest - 1) // longest
-    piece = ((left.depth + pieces - 1) // pieces + _UNROLL - 1) // _UNROLL * _UNROLL
+    piece = ((left.depth + pieces - 1) // pieces + UNROLL - 1) // UNROLL * UNROLL
     together = where(pieces > 1, 1, longest // left.depth)
     for panel in loop((right.columns + width - 1) // width):
         column = panel * width

@@ -9,16 +9,14 @@ from ..._simd import (
     Pointer,
     Variable,
     cases,
-    either,
     fma,
     lanes,
     load,
     loop,
+    maximum,
     minimum,
-    spans,
     splat,
     store,
-    sum_lanes,
     traced,
     when,
     where,
@@ -28,29 +26,25 @@ from .copies import Matrix, copy_matrix, write_matrix
 from .problems import Multiplication, Product, offsets_of
 from .sinks import NO_BIAS, Sink, sink_at
 from .tasks import block_at
+from .vectors import DOTS, dot_products
 
 _ROWS = 8  # that are summed side by side
+_DOTS_OF_ITEMS, _DOTS_OF_COLUMNS, _SUMS_OF_ROWS = range(3)
 _LEAST_BATCH = 8
 # Multiply-adds of vectors in one product. Beyond these, the time to start a tile matters less than its speed.
 _MOST_STEPS_A_ROW, _MOST_STEPS = 256, 1024
 _TASK_CELLS = CHUNK // 8  # of results, which stay in the nearest cache until they are stored
 
 
-def _items(a: Matrix, b: Matrix, product: Product, first: int, count: int) -> Iterator[tuple[int, Pointer, Pointer]]:
-    """Only the start of each run of the innermost loop takes divisions."""
-    size, a_step, b_step = (product.loops[field] for field in range(3))
+def _runs(
+    a: Matrix, b: Matrix, product: Product, first: int, count: int
+) -> Iterator[tuple[int, int, Pointer, Pointer]]:
+    """The task's part of each run of the innermost loop: its first item in the task, its length, and its matrices."""
+    size = product.loops[0]
     for run in loop(first - first % size, first + count, size):
-        in_a, in_b = offsets_of(product, run)
-        for index in loop(where(run < first, first - run, 0), minimum(first + count - run, size)):
-            yield run + index - first, a.data + (in_a + index * a_step), b.data + (in_b + index * b_step)
-
-
-def _dots(a: Pointer, b: Matrix, product: Product, sums: Pointer) -> None:
-    for column in loop(product.columns):
-        total, cells = Variable(splat(0, sums)), b.data + column * b.column_step
-        for k, live in spans(product.depth, lanes(sums)):
-            total.value = fma(load(a + k, live), load(cells + k, live), total.value)
-        sums[column] = sum_lanes(total.value)
+        start = maximum(run, first)
+        in_a, in_b = offsets_of(product, start)
+        yield start - first, minimum(run + size, first + count) - start, a.data + in_a, b.data + in_b
 
 
 def _rows(a: Matrix, b: Matrix, product: Product, sums: Pointer) -> None:
@@ -75,16 +69,22 @@ def _multiply_items(
     a: Matrix, b: Matrix, product: Product, first: int, count: int, panel: Pointer, sums: Pointer
 ) -> None:
     cells, pitch = product.rows * product.columns, (product.columns + lanes(sums) - 1) // lanes(sums) * lanes(sums)
-    is_copied = b.column_step != 1
-    for takes_dots in either((product.rows == 1) & (a.column_step == 1) & (b.row_step == 1) & (product.depth > 1)):
-        for item, left, right in _items(a, b, product, first, count):
-            if takes_dots:
-                _dots(left, b._replace(data=right), product, sums + item * cells)
+    is_copied, a_step, b_step = b.column_step != 1, product.loops[1], product.loops[2]
+    takes_dots = (product.rows == 1) & (a.column_step == 1) & (b.row_step == 1) & (product.depth > 1)
+    for way in cases(where(takes_dots, where(cells == 1, _DOTS_OF_ITEMS, _DOTS_OF_COLUMNS), _SUMS_OF_ROWS), range(3)):
+        for start, length, lefts, rights in _runs(a, b, product, first, count):
+            if way == _DOTS_OF_ITEMS:
+                dot_products(lefts, a_step, rights, b_step, length, product.depth, sums + start)
                 continue
-            with when(is_copied):
-                copy_matrix(b._replace(data=right), product.depth, product.columns, panel, pitch)
-            rows = Matrix(where(is_copied, panel, right), where(is_copied, pitch, b.row_step), 1)
-            _rows(a._replace(data=left), rows, product, sums + item * cells)
+            for item in loop(length):
+                left, right, target = lefts + item * a_step, rights + item * b_step, sums + (start + item) * cells
+                if way == _DOTS_OF_COLUMNS:
+                    dot_products(left, None, right, b.column_step, cells, product.depth, target)
+                    continue
+                with when(is_copied):
+                    copy_matrix(b._replace(data=right), product.depth, product.columns, panel, pitch)
+                rows = Matrix(where(is_copied, panel, right), where(is_copied, pitch, b.row_step), 1)
+                _rows(a._replace(data=left), rows, product, target)
 
 
 @kernel
@@ -123,6 +123,6 @@ def emit_tiny(problem: Multiplication, kernel: Kernel) -> None:
     program, dtype, cells = a.data.program, a.data.dtype, product.rows * product.columns
     items = max(min(_TASK_CELLS // cells, CHUNK // _steps_of(problem)), 1)
     panel = program.scratch((product.depth + 1, round_up(product.columns, lanes(dtype))), dtype)
-    sums = program.scratch(items * cells + lanes(dtype), dtype)
+    sums = program.scratch(items * cells + max(lanes(dtype), DOTS), dtype)
     arguments = a, b, sink, product, items, panel, sums, take_finish() if take_finish else no_finish(sink.data)
     program.step(kernel, ceil_div(product.batch, items), *arguments, cycles=product.batch * (_steps_of(problem) + 10))

@@ -10,16 +10,17 @@ from ..._runtime.threads import CORES
 from ..._simd import (
     Pointer,
     Variable,
+    Vector,
     fma,
     lanes,
     load,
     loop,
     minimum,
     opaque,
+    shuffle,
     spans,
     splat,
     store,
-    sum_lanes,
     traced,
 )
 from ..map.walks import Loop
@@ -29,7 +30,7 @@ from .problems import Product, offsets_of, product_over
 from .sinks import Sink, plain_sink, sink_at
 from .tasks import block_at, parts, split_task
 
-_DOTS, _STREAMS = 8, 4  # columns, and rows, that are read side by side
+DOTS, _STREAMS = 8, 4  # columns, and rows, that are read side by side
 _MOST_PIECES, _PIECE_CELLS, _PIECE_ROWS = 16, 1 << 17, 64
 
 
@@ -49,17 +50,28 @@ def _add_rows(vector: Pointer, matrix: Matrix, depth: int, columns: int, sums: P
                 store(sums + column, total)
 
 
+def sum_each(vectors: list[Vector]) -> Vector:
+    """The sum of each vector's lanes, as a vector of as many."""
+    count = len(vectors)
+    while len(vectors) > 1 or vectors[0].lanes > count:
+        pairs, size = list(zip(vectors[::2], vectors[1::2] or vectors)), vectors[0].lanes * min(len(vectors), 2)
+        vectors = [shuffle(*pair, range(0, size, 2)) + shuffle(*pair, range(1, size, 2)) for pair in pairs]
+    return vectors[0]
+
+
 @traced
-def _dot_columns(vector: Pointer, matrix: Matrix, depth: int, columns: int, sums: Pointer) -> None:
-    for first in loop(0, columns, _DOTS):
-        starts = [matrix.data + minimum(first + index, columns - 1) * matrix.column_step for index in range(_DOTS)]
-        totals = [Variable(splat(0, sums)) for _ in starts]
+def dot_products(
+    a: Pointer, a_step: int | None, b: Pointer, b_step: int, count: int, depth: int, sums: Pointer
+) -> None:
+    """Of `count` pairs of rows; without `a_step`, all have the same row of a. Whole groups of DOTS are stored."""
+    for first in loop(0, count, DOTS):
+        numbers = [minimum(first + index, count - 1) for index in range(DOTS)]
+        pairs = [(a if a_step is None else a + number * a_step, b + number * b_step) for number in numbers]
+        totals = [Variable(splat(0, sums)) for _ in pairs]
         for k, live in spans(depth, lanes(sums)):
-            x = load(vector + k, live)
-            for start, total in zip(starts, totals):
-                total.value = fma(load(start + k, live), x, total.value)
-        for index, total in enumerate(totals):
-            sums[first + index] = sum_lanes(total.value)
+            for (left, right), total in zip(pairs, totals):
+                total.value = fma(load(left + k, live), load(right + k, live), total.value)
+        store(sums + first, sum_each([total.value for total in totals]))
 
 
 @kernel
@@ -73,7 +85,7 @@ def multiply_vector(
     in_a, in_b = offsets_of(product, item)
     vector, matrix = a + in_a + top, corner(b, in_b, top, first)
     if b.row_step == 1:
-        _dot_columns(vector, matrix, depth, columns, sums)
+        dot_products(vector, None, matrix.data, matrix.column_step, columns, depth, sums)
     else:
         _add_rows(vector, matrix, depth, columns, sums)
     target = sink_at(sink, (item * pieces + number) * product.columns + first, first)
@@ -84,7 +96,7 @@ def _emit_pieces(a: Any, b: Matrix, sink: Sink, product: Product, piece: int) ->
     program, results = a.program, product.batch * ceil_div(product.depth, piece)
     # Rows stream best whole, so they are cut no more than the cores need.
     longest = 64 if b.row_step == 1 else min(max(product.columns * results // CORES, 128), 4096)
-    block = balanced(product.columns, longest, 2 * _DOTS)
+    block = balanced(product.columns, longest, 2 * DOTS)
     sums = program.scratch(round_up(block, 2 * lanes(a.dtype)), a.dtype)
     tasks, cycles = results * ceil_div(product.columns, block), product.batch * product.depth * product.columns / 4
     program.step(multiply_vector, tasks, a, b, sink, product, piece, block, sums, cycles=cycles)
