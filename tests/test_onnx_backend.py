@@ -22,7 +22,6 @@ LEFT_OUT = {
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "It counts the overhang of ceil_mode as padding, which neither ONNX Runtime nor PyTorch does."
     ),
-    r"logsoftmax_small_log_probability_.*_expanded.*": "Its graph takes log(1 + tiny), which is 0, and expects -tiny.",
     r"attention_4d_causal_fp16_expanded": "Two of its 192 results are 2 ulp of float16 off, after a dozen roundings.",
 }
 KINDS = onnx.TensorProto
@@ -75,7 +74,7 @@ def test_operator(name):
 
 
 def test_few_are_left_out():
-    assert sum(bool(reasons_against(name)) for name in CASES) < 0.05 * len(CASES)
+    assert sum(bool(reasons_against(name)) for name in CASES) < 0.02 * len(CASES)
 
 
 def test_the_overhang_that_onnx_expects_is_not_onnx_runtimes():

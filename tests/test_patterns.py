@@ -335,3 +335,14 @@ def test_chains_of_reshapes_and_transposes():
             return x
 
         agrees(chain, x)
+
+
+@pytest.mark.parametrize("summed", [2, 1])
+def test_log_softmax_is_recognised_only_along_one_axis(summed):
+    def spelled(x):
+        shifted = x - x.max(2, keepdims=True)
+        return shifted - np.log(np.exp(shifted).sum(summed, keepdims=True))
+
+    x = X.copy()
+    x[0, 0], x[0, 1, 0], x[1, 0, 0], x[2, 0, 0] = -np.inf, np.inf, -np.inf, np.nan
+    assert (titles(agrees(spelled, x, open_axes=[2])) == ["log_softmax"]) == (summed == 2)

@@ -11,15 +11,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..._core.arrays import FLOAT32, FLOAT64
-from ..._core.enums import ReduceMode
 from ..._core.graph import Node, Value
-from ..._core.options import read_enum
 from ..._core.sizes import are_equal
 from ..._graph.symbols import Symbol
 from ..._ops.elementwise.activation import gelu
 from ..._ops.normalization import layer_norm, rms_norm
 from ..._ops.softmax.functions import softmax
 from ..rewriting import Uses, made_by, name_of, number_in, operands
+from .log_softmax import below_peak
 from .polynomials import FUNCTION, MEAN, MEAN_SQUARE, READABLE, Polynomial, Reader, X, axes_of
 
 _MOST_ANCESTORS, _MOST_STEPS = 12, 6  # before the function, and after it
@@ -79,14 +78,9 @@ def _norms(y: Symbol, argument: Symbol, root: Polynomial = FUNCTION) -> Iterator
 
 def _softmaxes(y: Symbol, argument: Symbol) -> Iterator[_Formula]:
     """Here the formula's input is y = exp(x - max(x))."""
-    if not (difference := made_by(argument, "subtract")) or not (peak := made_by(operands(difference)[1], "reduce")):
-        return
-    x, options, axes = operands(difference)[0], peak.arguments, axes_of(peak)
-    is_peak = read_enum("mode", options["mode"], ReduceMode) is ReduceMode.MAX and options["coeff"] == 1
-    if is_peak and options["x"] is x and options["keepdims"] and len(axes) == 1:
-        reader = Reader(y, axes)
-        if not are_equal(x.shape[axes[0]], 0):
-            yield _Formula(reader, X / (reader.count * MEAN), partial(softmax, x, axes[0]))
+    if line := below_peak(argument):
+        reader = Reader(y, line[1:])
+        yield _Formula(reader, X / (reader.count * MEAN), partial(softmax, *line))
 
 
 _Finder = Callable[[Symbol, Symbol], Iterator[_Formula]]  # of a function's result and its argument
