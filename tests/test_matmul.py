@@ -71,7 +71,7 @@ def test_a_vector_times_a_matrix_that_is_summed_in_pieces(shapes, dtype):
 def test_few_rows_against_constant_weights(shape, rows, dtype):
     a, b, bias = whole((3,) * (len(shape) > 2) + (rows, shape[-2]), dtype), whole(shape, dtype), whole(shape[-1], dtype)
     c = whole((a @ b).shape, dtype)
-    plan = nn.plan(lambda a, c: abs(a @ b + bias) * c, nn.Input(a.shape, dtype), nn.Input(c.shape, dtype))
+    plan = nn.plan(lambda a, c: abs(nn.matmul(a, b, bias)) * c, nn.Input(a.shape, dtype), nn.Input(c.shape, dtype))
     assert [kernel.__name__ for kernel in plan.kernels] == ["multiply_few_rows"]
     np.testing.assert_array_equal(plan(a, c), abs(a @ b + bias) * c, strict=True)
     adding = nn.plan(nn.matmul, nn.Input(a.shape, dtype), b.mT.copy(), transpose_b=True, scale=3, out_scale=2)
