@@ -3,13 +3,15 @@ PYTHON ?= python3
 VENV ?= .venv
 WORKERS ?= 2
 COMMITS ?= HEAD^!
+ARM_TESTS ?= @tests/arm.txt
 
 RUN := $(VENV)/bin/python -m
 INSTALL := $(RUN) pip install --quiet --disable-pip-version-check
 PYTEST := $(RUN) pytest -n $(WORKERS) --dist worksteal
 ASV := cd asv_benchmarks && $(abspath $(VENV))/bin/python -m asv
+ARM := $(abspath $(VENV))-arm
 
-.PHONY: demo test test-torch test-network test-slow test-targets lint docs bench track track-report track-check clean
+.PHONY: demo test test-torch test-network test-slow test-targets test-arm lint docs bench track track-report track-check clean
 
 demo: $(VENV)/has-examples
 	@$(VENV)/bin/python examples/classify.py $(IMAGES)
@@ -30,6 +32,10 @@ test-slow: $(VENV)/has-test
 test-targets: $(VENV)/has-test
 	for target in avx512 avx2 neon sse; do NUMBANET_SIMD=$$target $(PYTEST) $(ARGS) || exit 1; done
 	NUMBA_CPU_NAME=generic $(PYTEST) $(ARGS)
+
+# Emulation compiles some twenty times slower, so this runs a selection.
+test-arm: $(ARM)/bin/emulated-python
+	PYTHONDONTWRITEBYTECODE= $< -m pytest -n $(WORKERS) --dist loadfile $(ARM_TESTS) $(ARGS)
 
 lint: $(VENV)/has-test
 	$(RUN) ruff check .
@@ -56,7 +62,7 @@ track-check: $(VENV)/has-test | $(HOME)/.asv-machine.json
 	export NUMBANET_PROFILE=tiny && $(ASV) run --python=same --quick --dry-run --show-stderr
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info
+	rm -rf $(VENV) $(ARM) build dist *.egg-info
 
 $(VENV)/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "numbanet needs Python 3.11 or newer: pass PYTHON=...")'
@@ -87,3 +93,14 @@ $(VENV)/has-bench: setup.cfg | $(VENV)/pyvenv.cfg
 	$(INSTALL) -e ".[bench]"
 	$(INSTALL) --no-deps openvino
 	@touch $@
+
+$(ARM)/bin/emulated-python: tools/emulated-python | $(VENV)/pyvenv.cfg
+	@command -v qemu-aarch64 > /dev/null && command -v micromamba > /dev/null \
+		|| { echo "This needs qemu-aarch64, from the package qemu-user, and micromamba"; exit 1; }
+	rm -rf $(ARM)
+	micromamba create --yes --quiet --prefix $(ARM) --platform linux-aarch64 --channel conda-forge --override-channels \
+		python=3.12 sysroot_linux-aarch64 libstdcxx
+	$(INSTALL) --target $(ARM)/lib/python3.12/site-packages --upgrade --no-compile --only-binary :all: \
+		--python-version 3.12 --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 \
+		numba hypothesis ml_dtypes mpmath onnx onnxruntime pytest pytest-xdist scipy
+	cp $< $@
