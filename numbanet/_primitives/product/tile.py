@@ -96,18 +96,18 @@ class Prefetcher:
 
     def __init__(self, left: Left, right: Right) -> None:
         self._lists, width = right.upcoming, panel_width(right.data)
-        self._stretch = 2 * width  # two rows of the next panel in a turn
-        self._next_panel = Variable(right.data + left.run_count * left.depth * width)
-        tiles = (left.row_count + TILE_ROWS - 1) // TILE_ROWS
+        self._line, size = CACHE_LINE // right.data.dtype.itemsize, left.run_count * left.depth * width
+        self._next_panel = Variable(right.data + size)
+        runs = left.run_count * ((left.row_count + TILE_ROWS - 1) // TILE_ROWS)
+        wanted = sum(lines.total for lines in self._lists) if self._lists else size // self._line
+        # A product of few rows has few turns, and waits for memory: it must fetch evenly, in all of them.
+        self._burst = maximum(wanted // (runs * (left.depth // UNROLL + 1)) + 1, _LEAST_BURST)
+        self._burst = minimum(self._burst, UNROLL * TILE_VECTORS)
         if self._lists:
-            # A product of few rows has few turns, and waits for memory: it must fetch evenly, in all of them.
-            runs, wanted = tiles * left.run_count, sum(lines.total for lines in self._lists)
-            self._burst = maximum(wanted // (runs * (left.depth // UNROLL + 1)) + 1, _LEAST_BURST)
-            self._burst = minimum(self._burst, UNROLL * TILE_VECTORS)
             self._shares = [lines.total // (runs * self._burst) for lines in self._lists]
             self._cursors = [Variable(lines.offsets) for lines in self._lists]
         else:
-            self._shares = [(left.depth + tiles) // (2 * tiles)] if right.step is None else []
+            self._shares = [wanted // (runs * self._burst) + 1] if right.step is None else []
 
     def turns(self, count: Any) -> Iterator[None]:
         """Loop `count` times. The body is traced once with each kind of prefetch, and once with none."""
@@ -118,8 +118,9 @@ class Prefetcher:
                         prefetch(self._lists[index].data + self._cursors[index].value[line])
                     self._cursors[index].value += self._burst
                 else:
-                    fetch(self._next_panel.value, self._stretch)
-                    self._next_panel.value += self._stretch
+                    for _ in loop(self._burst):
+                        prefetch(self._next_panel.value)
+                        self._next_panel.value += self._line
                 yield
             count -= minimum(share, count)
         for _ in loop(count):
