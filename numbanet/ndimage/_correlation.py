@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import conv, pad, permute
-from .._core.arrays import as_array
+from .._core.arrays import FLOAT32, FLOAT64, as_array
 from .._core.casts import float_dtypes
 from .._core.enums import PaddingMode
 from .._core.graph import Value
@@ -20,7 +20,8 @@ from .._primitives.filtering.cells import float_dtype
 from .._primitives.filtering.problems import Window
 from ._arguments import Array, Axes, Number, Output, PerAxis, one_axis, read_output
 
-_MOST_DIRECT_TAPS = 256
+# So many taps take as long as the FFT, by the dtype of the sums: along the last one, two or three axes, or along others.
+_MOST_DIRECT_TAPS = {FLOAT32: (80, 160, 384, 256), FLOAT64: (50, 100, 256, 160)}
 _BARE_FORMATS = {1: "W", 2: "HW", 3: "DHW"}
 
 
@@ -51,6 +52,11 @@ def _conv(x: Array, weights: Array, windows: Sequence[Window], fill: float, out:
     return y if is_in_order else permute(y, np.argsort(order).tolist())
 
 
+def _most_direct_taps(windows: Sequence[Window], ndim: int, dtype: np.dtype) -> int:
+    are_last = windows[0].axis == ndim - len(windows)
+    return _MOST_DIRECT_TAPS[dtype][len(windows) - 1 if are_last else -1]
+
+
 def _correlate(
     x: Array,
     weights: Array,
@@ -63,27 +69,21 @@ def _correlate(
     axes: Axes,
 ) -> Array:
     weights, (dtype, out), sums = _array("weights", weights), read_output(output), None
-    taps = weights.size
-    if is_below(_MOST_DIRECT_TAPS, taps) and skips_zeros and not isinstance(weights, Value):
-        taps = np.count_nonzero(weights)
-    if is_below(_MOST_DIRECT_TAPS, taps) and not is_empty((x := _array("input", x)).shape):
+    few = _MOST_DIRECT_TAPS[FLOAT64][weights.ndim > 1]  # spares a call with a small kernel the reading below
+    if is_below(few, weights.size) and not is_empty((x := _array("input", x)).shape):
         windows = read_stencil(x, "weights", weights, origin=origin, axes=axes, mode=mode, is_reversed=is_reversed)
-        long = [window for window in windows if window.kernel > 1]
-        result = result_dtype(x, dtype)
-        computed = float_dtype(x.dtype, result)
-        may_spread_nan = skips_zeros and (isinstance(weights, Value) or taps < weights.size)
-        is_final = computed == result and len(long) == x.ndim and not may_spread_nan
-        kernel = np.flip(weights) if is_reversed else weights
-        is_converted = float_dtypes("input", x.dtype)[1] == computed and not cval  # as `conv` reads it
-        sums = _conv(
-            x if is_converted else _cast(x, computed),
-            kernel,
-            long,
-            read_number("cval", cval),
-            out if is_final else None,
-        )
-        if is_final:
-            return sums
+        long, result = [window for window in windows if window.kernel > 1], result_dtype(x, dtype)
+        computed, fill = float_dtype(x.dtype, result), read_number("cval", cval)
+        is_known = not isinstance(weights, Value)
+        taps = np.count_nonzero(weights) if skips_zeros and is_known else weights.size
+        if taps > _most_direct_taps(long, x.ndim, computed):
+            may_spread_nan = skips_zeros and (not is_known or taps < weights.size)
+            is_final = computed == result and len(long) == x.ndim and not may_spread_nan
+            is_converted = float_dtypes("input", x.dtype)[1] == computed and not fill  # as `conv` reads it
+            cells, kernel = x if is_converted else _cast(x, computed), np.flip(weights) if is_reversed else weights
+            sums = _conv(cells, kernel, long, fill, out if is_final else None)
+            if is_final:
+                return sums
     return filters.correlate(x, weights, is_reversed, skips_zeros, origin, axes, mode, cval, dtype, sums, out)
 
 

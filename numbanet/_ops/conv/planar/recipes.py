@@ -24,13 +24,16 @@ from .guard import TALLIES, Guard
 from .kernels import Scratch, Spectra, Tiling, transform_filter
 from .planes import FLOAT64, LANES, Plane, matrix_elements, matrix_of, new_plane, size_multiples
 
-TILE_RATIOS = 1.5, 2, 3, 4, 6, 8, 12, 16  # of a tile's side to the kernel's
+TILE_RATIOS = 1.5, 2, 3, 4, 5, 6, 8, 12, 16, 24  # of a tile's side to the kernel's
 _LEAST_SIDE = 8
 # For each point of a line: one pass of a transform; the copies of one direction; a product; a twist.
-_PASS_CYCLES, _COPY_CYCLES, _PRODUCT_CYCLES, _TWIST_CYCLES = 5, 26, 8, 5
-_MISS_CYCLES = 18  # more for each direction, for the share of a task's memory that is beyond the core's cache
-_RUN_CYCLES = 60
-_STRIDED_CYCLES = 2  # for each cell of a channel that lies among others
+_PASS_CYCLES, _COPY_CYCLES, _PRODUCT_CYCLES, _TWIST_CYCLES = 4, 18, 6, 4
+# More for each direction, for the share of a task's memory that lies beyond each cache.
+_MISS_CYCLES = {TARGET.cache_bytes: 7, 6 << 20: 40}
+_REREADING_CYCLES = 20  # more for each channel and filter, where the guard has no digits to spare
+_RUN_CYCLES = 45
+_STRIDED_CYCLES = 3  # for each cell of a channel that lies among others
+_FEW_PASSES, _LEAST_WASTE = 4, 1.25  # the latter for overlaps, runs and the wait for the last task
 
 offer_helpers("transform", transform_filter)
 
@@ -95,10 +98,11 @@ def _recipe(problem: Correlation, kernel: Kernel, size: Three) -> Recipe:
     held = tile_bytes * (channels * (1 + (filters > 1)) + channels * filters)
     passes = sum(len(factors(length) or ()) for length in (*lengths, columns))
     per_point: float = _PASS_CYCLES * passes + _COPY_CYCLES + _TWIST_CYCLES * (size[1] == 1)
-    per_point += _MISS_CYCLES * max(1 - TARGET.cache_bytes / held, 0)
+    per_point += sum(cycles * max(1 - cache / held, 0) for cache, cycles in _MISS_CYCLES.items())
+    per_pair = _PRODUCT_CYCLES + _REREADING_CYCLES * (problem.is_guarded and problem.dtype == FLOAT64)
     one_way = points * per_point + _RUN_CYCLES * cells / columns
     strided = channels * (problem.x_strides.pixel[3] > 1) + filters * (problem.y_strides.pixel[3] > 1)
-    task = (channels + filters) * one_way + channels * filters * points * _PRODUCT_CYCLES
+    task = (channels + filters) * one_way + channels * filters * points * per_pair
     task += _STRIDED_CYCLES * strided * cells
     weight_bytes, tasks = problem.groups * filters * channels * tile_bytes, problem.groups * _boxes(problem, size).total
     cycles = best_split([size], lambda _: (tasks, task), NOMINAL_CORES)[1] + stream_cycles(weight_bytes, weight_bytes)
@@ -116,16 +120,18 @@ def _size(problem: Correlation, ratio: float) -> Three:
     return tuple(size)
 
 
+def _least_cycles(problem: Correlation) -> float:
+    """As if a tile of a few passes covered a whole image."""
+    cells = problem.groups * math.prod([outputs + taps - 1 for outputs, taps in zip(problem.outputs, problem.kernel)])
+    one_way, channels, filters = _FEW_PASSES * _PASS_CYCLES + _COPY_CYCLES, problem.channels, problem.filters
+    per_point = (channels + filters) * one_way + channels * filters * _PRODUCT_CYCLES
+    return _LEAST_WASTE * per_point * cells / (2 * LANES)
+
+
 def planar_recipes(ratios: Sequence[float], problem: Correlation, kernel: Kernel) -> list[Estimate]:
     """For tiles of about these `ratios` to the kernel."""
-    points, channels, filters = (
-        problem.groups * math.prod(problem.outputs) / (2 * LANES),
-        problem.channels,
-        problem.filters,
-    )
-    least = points * ((channels + filters) * (2 * _PASS_CYCLES + _COPY_CYCLES) + channels * filters * _PRODUCT_CYCLES)
-    return [
-        Estimate(
-            least, lambda: [_recipe(problem, kernel, size) for size in sorted({_size(problem, r) for r in ratios})]
-        )
-    ]
+
+    def recipes() -> list[Recipe]:
+        return [_recipe(problem, kernel, size) for size in sorted({_size(problem, ratio) for ratio in ratios})]
+
+    return [Estimate(_least_cycles(problem), recipes)]
