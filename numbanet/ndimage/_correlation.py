@@ -20,7 +20,7 @@ from .._primitives.filtering.cells import float_dtype
 from .._primitives.filtering.problems import Window
 from ._arguments import Array, Axes, Number, Output, PerAxis, one_axis, read_output
 
-# So many taps take as long as the FFT, by the dtype of the sums: along the last one, two or three axes, or along others.
+# So many taps take as long as the FFT, by the dtype of the sums: along the last one, two or three axes, or others.
 _MOST_DIRECT_TAPS = {FLOAT32: (80, 160, 384, 256), FLOAT64: (50, 100, 256, 160)}
 _BARE_FORMATS = {1: "W", 2: "HW", 3: "DHW"}
 
