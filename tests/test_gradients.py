@@ -231,6 +231,16 @@ def test_a_planned_network_stays_channels_last_and_takes_open_sizes():
             assert_allclose(got, wanted, 1e-9, 1e-9)
 
 
+def test_a_plan_makes_each_weights_gradient_as_soon_as_it_can():
+    def loss(weights, x):
+        for w in weights:
+            x = nn.relu(x @ w)
+        return x.sum()
+
+    x = np.zeros((4096, 32))
+    assert planned(nn.grad(loss), [np.eye(32)] * 12, x).workspace_bytes < (12 + 4) * x.nbytes
+
+
 @both_ways
 def test_plans_and_layers_are_differentiated_through(run):
     network, x = residual_network(Weights(np.float64)), normal(2, 3, 8, 8)

@@ -10,6 +10,7 @@ import numpy as np
 from .._core.graph import Node, Value, nodes_behind
 from .._core.sizes import Size, are_equal
 from .._core.structures import leaves
+from .ordering import in_frugal_order
 
 
 class Part(NamedTuple):
@@ -53,7 +54,7 @@ def _identity(option: object) -> Hashable:
 def parts_of(outputs: Sequence[object]) -> list[Part]:
     """Each comes after those whose results it reads."""
     kinds, parts = dict[Hashable, int](), []
-    for nodes in _chains(outputs):
+    for nodes in in_frugal_order(_chains(outputs), outputs):
         numbers = {node.results[0]: number for number, node in enumerate(nodes)}
         constants, sizes, calls = [], [], list[Hashable]()
         for node in nodes:
