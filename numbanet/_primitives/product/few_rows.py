@@ -27,6 +27,7 @@ from ..._simd import (
     traced,
     when,
 )
+from ..._simd.runs import specialised, times
 from ..map.stores import Finish, finish_rows, no_finish
 from .blocks import packed_panels
 from .copies import Matrix, write_matrix
@@ -53,7 +54,7 @@ _LEAST_PANELS = 4  # for one row, which can otherwise be shared out by its depth
 _ROW_BYTES = TILE_VECTORS * TARGET.vector_bytes  # of a panel
 _SHORTEST_PIECE = (16 << 10) // _ROW_BYTES  # it and the next fit the nearest cache
 _PIECE_PER_ROW = 3  # the more rows, the less often their sums should be stored
-_LEAD = 2048 // _ROW_BYTES  # rows of a panel by which the prefetch is more than a piece ahead
+_LEAD = 4096 // _ROW_BYTES  # rows of a panel by which the prefetch is more than a piece ahead
 _BURST = 2  # prefetches
 _TASKS_PER_CORE = 3
 
@@ -75,7 +76,7 @@ class _EvenPrefetcher(Prefetcher):
 
     def turns(self, count: int) -> Iterator[None]:
         for _ in loop(count):
-            for _ in loop(self._bursts):
+            for _ in times(self._bursts):
                 for index in range(_BURST):
                     prefetch(self._cursor.value + index * self._step, 1)
                 self._cursor.value += _BURST * self._step
@@ -86,20 +87,22 @@ class _EvenPrefetcher(Prefetcher):
 def _sum_panel(a: Matrix, count: int, depth: int, panel: Pointer, piece: int, sums: Pointer, y: Matrix) -> None:
     """Meanwhile, the rows of `y` are fetched."""
     width, size = panel_width(sums), lanes(sums)
-    for start in loop(0, depth, piece):
-        ahead = _EvenPrefetcher(panel + (start + piece + _LEAD) * width, parts(count, TILE_ROWS))
-        left = Left(a.data + start, a.row_step, count, 0, 1, minimum(depth - start, piece), None)
-        right = Right(panel + start * width, width, None, 0, ahead)
-        for first, height in row_tiles(count):
-            with when(start + piece >= depth):
-                for row in loop(first, first + height):
-                    fetch(y.data + row * y.row_step, width)
-            for rows in cases(height, range(1, TILE_ROWS + 1)):
-                tile = sum_tile(left, first, rows, right, TILE_VECTORS, ahead)
-                for is_first in either(start == 0):
-                    for index, total in enumerate(total for totals in tile for total in totals):
-                        cells = sums + first * width + index * size
-                        store(cells, total if is_first else load(cells) + total)
+    for tiles in specialised(parts(count, TILE_ROWS), (1,)):
+        is_alone = isinstance(tiles, int)  # then it can use each line as soon as that arrives
+        for start in loop(0, depth, piece):
+            ahead = _EvenPrefetcher(panel + (start + (0 if is_alone else piece) + _LEAD) * width, tiles)
+            left = Left(a.data + start, a.row_step, count, 0, 1, minimum(depth - start, piece), None)
+            right = Right(panel + start * width, width, None, 0, ahead)
+            for first, height in row_tiles(count):
+                with when(start + piece >= depth):
+                    for row in loop(first, first + height):
+                        fetch(y.data + row * y.row_step, width)
+                for rows in cases(height, range(1 if is_alone else (TILE_ROWS + 1) // 2, TILE_ROWS + 1)):
+                    tile = sum_tile(left, first, rows, right, TILE_VECTORS, ahead)
+                    for is_first in either(start == 0):
+                        for index, total in enumerate(total for totals in tile for total in totals):
+                            cells = sums + first * width + index * size
+                            store(cells, total if is_first else load(cells) + total)
 
 
 @traced
