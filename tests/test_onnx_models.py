@@ -242,6 +242,17 @@ def test_damaged_files_are_refused(tmp_path):
             nn.onnx.load(path)
 
 
+@pytest.mark.parametrize(
+    "text", ["version https://git-lfs.github.com/spec/v1", "<!DOCTYPE html>", '{"ir_version": "9"}']
+)
+def test_a_file_of_another_kind_shows_its_beginning(text, tmp_path):
+    (path := tmp_path / "modèle 1.ONNX").write_text(text)
+    with pytest.raises(ValueError, match=f"modèle 1.ONNX is .* no ONNX model .* begins with b'{text[:15]}"):
+        nn.onnx.load(path)
+    with path.open() as file, pytest.raises(TypeError, match="binary mode"):
+        nn.onnx.load(file)
+
+
 def test_external_data(tmp_path):
     proto, path, weights = two_convolutions()[0].model(), tmp_path / "model.onnx", tmp_path / "weights"
     wanted = nn.onnx.load(proto.SerializeToString())(GOOD)

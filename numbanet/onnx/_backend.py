@@ -8,7 +8,7 @@ import onnx
 from onnx.backend import base
 
 from ._model import Model, load
-from ._operators import NEWEST_OPSET
+from ._reading.standard import NEWEST_OPSET
 
 
 class _Representation(base.BackendRep):

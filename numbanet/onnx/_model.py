@@ -1,30 +1,17 @@
 """A loaded model: it checks its inputs, and hands them to the stages of its graph."""
 
 import contextlib
-from typing import Any, NamedTuple
+import os
+from typing import IO, Any, NamedTuple
 
 import numpy as np
+import onnx
 
 from .._core.arrays import clean, is_float
 from .._plans.profiles import Profile
-from . import (  # noqa: F401 - they fill the table
-    _arithmetic,
-    _attention,
-    _control,
-    _einsum,
-    _glue,
-    _indexing,
-    _normalization,
-    _numpy,
-    _quantized,
-    _random,
-    _recurrent,
-    _reductions,
-    _resize,
-    _windows,
-)
+from . import _translations  # noqa: F401 - they fill the table
 from ._network import Declared, Network
-from ._reading import read_model
+from ._reading.graphs import read_model
 from ._running import Runner
 
 
@@ -112,7 +99,7 @@ class Model:
         return {name: _read_input(port, given[name]) for name, port in self._ports.items() if name in given}
 
 
-def load(path_or_model: Any) -> Model:
+def load(path_or_model: str | os.PathLike[str] | bytes | IO[bytes] | onnx.ModelProto) -> Model:
     """Load an ONNX model from a path, an `onnx.ModelProto`, bytes or an open file.
 
     One that is damaged, lacks its external data or uses unsupported operators is refused with a `ValueError`.

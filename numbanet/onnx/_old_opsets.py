@@ -10,8 +10,10 @@ from collections.abc import Callable
 import onnx
 
 from .._core.options import read_axis
-from ._operators import OPERATORS, Value, choice, known, known_number
-from ._sizes import are_same
+from ._arguments import choice, known, known_number
+from ._assumptions import are_same
+from ._operators import OPERATORS
+from ._values import Value
 
 Translation = Callable[..., Value | tuple[Value, ...]]
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ._network import Call
-from ._operators import Between, Value
+from ._operators import Between
+from ._values import Value
 
 
 def by_reference(call: Call, inputs: Sequence[Value]) -> Between:

@@ -13,9 +13,11 @@ import numpy as np
 from .._core.executable import Executable
 from .._core.structures import as_tuple, leaves, map_leaves
 from .._plans.profiles import Profile, StepRecord, profile
+from ._assumptions import Numbers, evaluated
 from ._network import Call, Network
-from ._sizes import Numbers, evaluated
-from ._tracing import Rest, Slot, Stage, are_numbers, naming, told_by, traced
+from ._stages import Rest, Slot, Stage, are_numbers, told_by
+from ._tracing import traced
+from ._translating import naming
 
 _KEPT_STAGES = 16  # that follow one stage
 _KEPT_CHOICES = 1024
@@ -37,7 +39,7 @@ def _kind(value: Any, is_deciding: bool) -> Hashable:
 
 def _program(stage: Stage, arrays: list[np.ndarray], numbers: Numbers) -> Executable | None:
     shapes = [x.shape for x in arrays] + [tuple(evaluated(n, numbers) for n in draw.shape) for _, draw in stage.draws]
-    return stage.programs and stage.programs.for_shapes((*[shapes[number] for number in stage.reads], numbers))
+    return stage.programs.for_shapes((*[shapes[n] for n in stage.reads], numbers)) if stage.programs else None
 
 
 class Junction:

@@ -11,10 +11,10 @@ import numpy as np
 from .._core.arrays import is_float
 from .._core.sizes import larger_size, smaller_size
 from .._graph.symbols import Symbol
+from ._assumptions import are_same, is_at_least
 from ._network import Call
-from ._operators import Value
-from ._reading import dtype_of
-from ._sizes import MOST_NUMBERS, WHOLE_BELOW, are_same, cells_of, from_cells, is_at_least
+from ._reading.files import dtype_of
+from ._values import MOST_NUMBERS, WHOLE_BELOW, Value, cells_of, from_cells
 
 # These only move cells, which NumPy does for any objects. With each, the inputs that it moves.
 _MOVING = {"Concat": slice(None), "Where": slice(1, None)} | dict.fromkeys(
@@ -65,9 +65,8 @@ def _whole_numbers(x: Value) -> np.ndarray | None:
 
 
 def _each(function: Callable[..., object], *cells: np.ndarray) -> np.ndarray:
-    return np.array(np.frompyfunc(function, len(cells), 1)(*[each[None] for each in np.broadcast_arrays(*cells)]))[
-        0, ...
-    ]
+    operands = [each[None] for each in np.broadcast_arrays(*cells)]  # without axes, the result would be no array
+    return np.frompyfunc(function, len(cells), 1)(*operands)[0, ...]
 
 
 def _rounded_quotient(x: Value, rounding: Callable[[int, int], int]) -> np.ndarray | None:

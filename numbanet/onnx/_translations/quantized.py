@@ -2,15 +2,16 @@
 
 import numbanet as nn
 
-from .._core.arrays import FLOAT32, FLOAT64
-from .._core.options import read_axis
-from .._ops.quantization.ranges import quantization_of
-from .._ops.quantization.scaling import saturate
-from ._glue import sliced
-from ._operators import OPERATORS, Value, are_constants, in_dtype, operator
-from ._reading import dtype_of
-from ._sizes import ASSUMED, align, are_same, expanded, have_same_shape, lifted, reshaped
-from ._windows import check_kernel, geometry_of
+from ..._core.arrays import FLOAT32, FLOAT64
+from ..._core.options import read_axis
+from ..._ops.quantization.ranges import quantization_of
+from ..._ops.quantization.scaling import saturate
+from .._assumptions import ASSUMED, align, are_same, have_same_shape
+from .._operators import operator
+from .._reading.files import dtype_of
+from .._values import Value, are_constants, expanded, in_dtype, lifted, reshaped, sliced
+from .arithmetic import quotient
+from .windows import check_kernel, geometry_of
 
 
 def _along(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
@@ -48,7 +49,7 @@ def quantize(
     divided_in = dtype_of("precision", precision) if precision else scale.dtype if scale.dtype.kind != "i" else FLOAT64
     x, scale = in_dtype(x, divided_in), in_dtype(_along(scale, x, axis, block_size), divided_in)
     if divided_in not in (FLOAT32, FLOAT64):  # the quotient is rounded to half precision first
-        x, scale = OPERATORS["Div"](x, scale), 1.0
+        x, scale = quotient(x, scale), 1.0
     zero_point = _along(zero_point, x, axis, block_size)
     return nn.quantize(x, scale, zero_point, dtype=dtype.name, axis=0 if x.ndim == 1 else None)
 

@@ -4,10 +4,12 @@ import numpy as np
 
 import numbanet as nn
 
-from .._core.arrays import FLOAT32, is_half
-from .._ops.attention.functions import general_attention
-from ._operators import Value, choice, in_dtype, operator
-from ._sizes import align, count_up, expanded, fixed, integer, is_at_least, lifted, reshaped
+from ..._core.arrays import FLOAT32, is_half
+from ..._ops.attention.functions import general_attention
+from .._arguments import choice
+from .._assumptions import align, fixed, is_at_least
+from .._operators import operator
+from .._values import Value, count_up, expanded, in_dtype, integer, lifted, reshaped
 
 
 def _by_head(x: Value, heads: int | None) -> Value:

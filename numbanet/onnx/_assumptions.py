@@ -7,22 +7,10 @@ import math
 from contextvars import ContextVar
 from typing import Any, cast
 
-import numpy as np
-
 from .._core.sizes import Shape, Size, Terms, are_equal, is_open, value_of
 from .._graph.symbols import Symbol
-from .._ops.movement.numbers import numbers, sequence, spread
 
 Numbers = tuple[int, ...]  # what a call has told so far: the sizes of its arrays, and integers that decide shapes
-
-MOST_NUMBERS = 64  # in an array that counts as shape arithmetic
-# Below these, a dtype holds every whole number.
-WHOLE_BELOW = {
-    np.dtype(np.int64): math.inf,
-    np.dtype(np.int32): 1 << 31,
-    np.dtype("f4"): 1 << 24,
-    np.dtype("f8"): 1 << 53,
-}
 
 
 def evaluated(size: int, known: Numbers) -> int:
@@ -103,57 +91,3 @@ def align(*arrays: Any, skipped: int = 0) -> None:
         for x, size in zip(having, sizes):
             size = common if are_same(size, common) else 1 if are_same(size, 1) else size
             x.shape = (*x.shape[:axis], size, *x.shape[axis:][1:])
-
-
-def cells_of(x: object) -> np.ndarray | None:
-    """The entries of an array that shape arithmetic has made, as Python's integers and open sizes."""
-    if not (isinstance(x, Symbol) and x.node and x.node.name == "numbers"):
-        return None
-    return np.array(x.node.arguments["values"], object).reshape(x.shape)
-
-
-def from_cells(cells: Any, dtype: np.dtype) -> Any:
-    """A constant, if none of them is open."""
-    cells, limit = np.array(cells, object), WHOLE_BELOW[dtype]
-    values = cells.ravel().tolist()
-    if limit < math.inf:
-        values = [n if is_at_least(n, -limit) and is_at_least(limit - 1, n) else fixed(n) for n in values]
-    if is_open(*values):
-        return numbers(ASSUMED.get().anchor, tuple(values), cells.shape, dtype.name)
-    return (
-        np.array([(n + (1 << 63)) % (1 << 64) - (1 << 63) for n in values], np.int64).astype(dtype).reshape(cells.shape)
-    )
-
-
-def integer(size: int) -> Any:
-    """A size as an array without axes."""
-    return from_cells(size, np.dtype(np.int64))
-
-
-def count_up(shape: Shape, first: int = 0, dtype: Any = np.int64) -> Any:
-    """The integers from `first` on, in this shape."""
-    if is_open(first, *shape):
-        return sequence(ASSUMED.get().anchor, first, shape, np.dtype(dtype).name)
-    return np.arange(first, first + math.prod(shape)).astype(dtype).reshape(shape)
-
-
-def expanded(x: Any, shape: Shape) -> Any:
-    """`numpy.broadcast_to`, also for a constant and an open shape."""
-    if are_equal(x.shape, shape):
-        return x
-    return np.broadcast_to(x, shape) if isinstance(x, Symbol) or not is_open(*shape) else lifted(x, shape)
-
-
-def lifted(x: Any, shape: Shape | None = None) -> Symbol:
-    """A constant as a stand-in, so that what is done to it may depend on open sizes."""
-    return x if isinstance(x, Symbol) else spread(ASSUMED.get().anchor, x, x.shape if shape is None else shape)
-
-
-def reshaped(x: Any, shape: Any) -> Any:
-    """Each node costs time for every new shape, so a run of reshapes becomes one, or none."""
-    shape = tuple(shape)
-    if not are_same(math.prod(shape), x.size):
-        raise ValueError(f"cannot reshape an array of shape {x.shape} into shape {shape}")
-    while isinstance(x, Symbol) and x.node and x.node.name == "reshape":
-        x = x.node.arguments["x"]
-    return x.reshape(shape if isinstance(x, Symbol) else tuple(map(fixed, shape)))

@@ -6,11 +6,13 @@ import numpy as np
 
 import numbanet as nn
 
-from .._core.arrays import FLOAT32, is_half
-from .._core.options import read_axis
-from ._operators import OPERATORS, Value, choice, in_dtype, operator
-from ._reading import dtype_of
-from ._sizes import expanded, fixed, have_same_shape, reshaped
+from ..._core.options import read_axis
+from .._arguments import choice
+from .._assumptions import fixed, have_same_shape
+from .._operators import operator
+from .._reading.files import dtype_of
+from .._values import Value, expanded, in_dtype, reshaped, widened
+from .arithmetic import add, multiply
 
 _FORMAT = "channels_first"
 
@@ -90,11 +92,11 @@ def layer_norm(
     if _fit(x, axes, scale, bias):
         y = nn.layer_norm(x, scale, bias, axis=axes, eps=epsilon)
     else:
-        y = OPERATORS["Mul"](nn.layer_norm(x, axis=axes, eps=epsilon), scale)
-        y = y if bias is None else OPERATORS["Add"](y, bias)
+        y = multiply(nn.layer_norm(x, axis=axes, eps=epsilon), scale)
+        y = y if bias is None else add(y, bias)
     if not any(outputs[1:]):
         return (y,)
-    wide, dtype = in_dtype(x, FLOAT32) if is_half(x.dtype) else x, dtype_of("the statistics", stash_type)
+    wide, dtype = widened(x), dtype_of("the statistics", stash_type)
     statistics = wide.mean(axes, keepdims=True), 1 / np.sqrt(wide.var(axes, keepdims=True) + epsilon)
     return y, *[in_dtype(each, dtype) for each in statistics]
 
@@ -104,11 +106,11 @@ def rms_norm(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, s
     axes = _last_axes(x, axis)
     if _fit(x, axes, scale) and scale.dtype == x.dtype:
         return nn.rms_norm(x, scale, axis=axes, eps=epsilon)
-    return in_dtype(OPERATORS["Mul"](nn.rms_norm(x, axis=axes, eps=epsilon), scale), scale.dtype)
+    return in_dtype(multiply(nn.rms_norm(x, axis=axes, eps=epsilon), scale), scale.dtype)
 
 
 @operator("LpNormalization")
 def lp_norm(x: Value, *, axis: int = -1, p: int = 2) -> Value:
-    wide = in_dtype(x, FLOAT32) if is_half(x.dtype) else x
+    wide = widened(x)
     norm = nn.reduce(wide, choice("p", p, {1: "l1", 2: "l2"}), axis, keepdims=True)
     return in_dtype(wide / np.where(norm == 0, 1, norm), x.dtype)

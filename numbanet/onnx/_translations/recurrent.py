@@ -7,13 +7,15 @@ import numpy as np
 
 import numbanet as nn
 
-from .._core.arrays import FLOAT32, is_half
-from .._ops.recurrence import Cell, Gate, recur
-from .._primitives.map import curves
-from .._simd import Vector
-from ._indexing import sequence_lengths
-from ._operators import OPERATORS, Value, choice, in_dtype
-from ._sizes import expanded, fixed, have_same_shape, integer, reshaped
+from ..._core.arrays import FLOAT32, is_half
+from ..._ops.recurrence import Cell, Gate, recur
+from ..._primitives.map import curves
+from ..._simd import Vector
+from .._arguments import choice
+from .._assumptions import fixed, have_same_shape
+from .._operators import OPERATORS
+from .._values import Value, expanded, in_dtype, integer, reshaped
+from .indexing import sequence_lengths
 
 
 def _scaled_tanh(x: Vector, alpha: Vector, beta: Vector) -> Vector:
@@ -103,8 +105,8 @@ def _layer(
     elif peepholes is not None:
         extras = np.concatenate([_checked("P", peepholes, (directions, 3 * size), dtype), zeros], 1)
     given = {"initial_h": state, "initial_c": memory}
-    start = [_checked(name, time_first(given[name]), (directions, batch, size), dtype) for name in given]
-    start = np.stack(start[: cells[0].states])
+    states = [_checked(name, time_first(given[name]), (directions, batch, size), dtype) for name in given]
+    start = np.stack(states[: cells[0].states])
     if lengths is None:
         lengths = expanded(integer(steps), (batch,))
     else:

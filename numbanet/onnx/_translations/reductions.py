@@ -8,14 +8,14 @@ import numpy as np
 
 import numbanet as nn
 
-from .._core.arrays import FLOAT32, is_half
-from .._core.options import read_axis
-from .._ops.accumulation import accumulate
-from .._ops.elementwise.arithmetic import divide, subtract
-from ._arithmetic import absolute, clip
-from ._glue import sliced
-from ._operators import OPERATORS, Between, Value, in_dtype, known, known_axes, known_number
-from ._sizes import fixed, is_at_least
+from ..._core.options import read_axis
+from ..._ops.accumulation import accumulate
+from ..._ops.elementwise.arithmetic import divide, subtract
+from .._arguments import known, known_axes, known_number
+from .._assumptions import fixed, is_at_least
+from .._operators import OPERATORS, Between
+from .._values import Value, in_dtype, sliced, widened
+from .activations import absolute, clip
 
 Axes = tuple[int, ...]
 
@@ -89,10 +89,10 @@ for _mode in ("mean", "max", "min", "prod", "sum", "sum_square", "l1", "l2", "lo
     OPERATORS["Reduce" + _mode.title().replace("_", "")] = functools.partial(_reduce, _mode)
 
 
-def _position(
+def position_of(
     find: Callable[..., Value], x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Value:
-    axis, x = read_axis("axis", axis, x.ndim), in_dtype(x, FLOAT32) if is_half(x.dtype) else x
+    axis, x = read_axis("axis", axis, x.ndim), widened(x)
     if not is_at_least(x.shape[axis], 1):
         raise ValueError(f"axis {axis} is empty, so it has no extreme")
     found = find(np.flip(x, axis) if select_last_index else x, axis, keepdims=bool(keepdims))
@@ -108,5 +108,5 @@ def _running(mode: str, x: Value, axis: Value, *, exclusive: int = 0, reverse: i
     return np.flip(accumulate(x, mode, along), along) if reverse else accumulate(x, mode, along)
 
 
-OPERATORS["ArgMax"], OPERATORS["ArgMin"] = (functools.partial(_position, find) for find in (np.argmax, np.argmin))
+OPERATORS["ArgMax"], OPERATORS["ArgMin"] = (functools.partial(position_of, find) for find in (np.argmax, np.argmin))
 OPERATORS["CumSum"], OPERATORS["CumProd"] = (functools.partial(_running, mode) for mode in ("sum", "prod"))

@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._core.arrays import FLOAT32, FLOAT64
-from .._core.sizes import Shape
-from ._operators import OPERATORS, Between, Draw, Value, known_number, operator
-from ._reading import dtype_of
-from ._sizes import expanded
+from ..._core.arrays import FLOAT32, FLOAT64
+from ..._core.sizes import Shape
+from .._arguments import known_number
+from .._operators import OPERATORS, Between, Draw, operator
+from .._reading.files import dtype_of
+from .._values import Value, expanded
 
 Generators = Callable[[], np.random.Generator]
 
@@ -25,7 +26,7 @@ def _generators(seed: float | None) -> Generators:
 def _normal(
     random: np.random.Generator, shape: Shape, dtype: np.dtype, mean: float = 0, scale: float = 1
 ) -> np.ndarray:
-    numbers = np.asarray(random.standard_normal(shape, FLOAT64 if dtype == FLOAT64 else FLOAT32))
+    numbers: np.ndarray = np.asarray(random.standard_normal(shape, FLOAT64 if dtype == FLOAT64 else FLOAT32))
     return (numbers if (mean, scale) == (0, 1) else numbers * scale + mean).astype(dtype, copy=False)
 
 

@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.arrays import is_float
-from .._core.sizes import is_open
-from .._ops.resize.api import resample
-from .._ops.resize.sampling import read_fraction
-from ._operators import Value, choice, in_dtype, known, known_axes, known_sizes, operator
-from ._sizes import are_same, expanded, fixed, is_at_least
+from ..._core.arrays import is_float
+from ..._core.sizes import is_open
+from ..._ops.resize.api import resample
+from ..._ops.resize.sampling import read_fraction
+from .._arguments import choice, known, known_axes, known_sizes
+from .._assumptions import are_same, fixed, is_at_least
+from .._operators import operator
+from .._values import Value, expanded, in_dtype
 
-_METHODS = {"nearest": "nearest", "linear": "linear", "cubic": "cubic"}
+_METHODS = "nearest", "linear", "cubic"
 _ROUNDINGS = {
     "round_prefer_floor": "round_half_down",
     "round_prefer_ceil": "round_half_up",
@@ -82,7 +84,8 @@ def _on_axes(x: Value, targets: list[_Target], options: dict[str, Any]) -> Value
         if len(spatial) <= 3 and all(axis in spatial for axis in changed):
             sizes, scales, rois = zip(*[targets[axis] for axis in spatial])
             roi = rois if options["coordinate_mode"] == "crop_and_resize" else None
-            return resample(x, sizes, None if None in scales else scales, roi=roi, data_format=data_format, **options)
+            factors: Any = None if None in scales else scales
+            return resample(x, sizes, factors, roi=roi, data_format=data_format, **options)
     for axis in changed:
         before, after = x.shape[:axis], x.shape[axis + 1 :]
         x = x.reshape(math.prod(before), x.shape[axis], math.prod(after))
@@ -93,10 +96,10 @@ def _on_axes(x: Value, targets: list[_Target], options: dict[str, Any]) -> Value
 
 @operator("Resize")
 def resize(
-    x: Any,
-    roi: Any = None,
-    scales: Any = None,
-    sizes: Any = None,
+    x: Value,
+    roi: Value = None,
+    scales: Value = None,
+    sizes: Value = None,
     *,
     mode: str = "nearest",
     coordinate_transformation_mode: str = "half_pixel",
@@ -108,7 +111,7 @@ def resize(
     axes: list[int] | None = None,
     keep_aspect_ratio_policy: str = "stretch",
     opset: int,
-) -> Any:
+) -> Value:
     if opset < 11:
         return upsample(x, roi, mode=mode)  # the second input held the scales then
     coordinates = choice("coordinate_transformation_mode", coordinate_transformation_mode, _COORDINATES)
@@ -137,7 +140,7 @@ def resize(
 
 
 @operator("Upsample")
-def upsample(x: Any, scales: Any, *, mode: str = "nearest") -> Any:
+def upsample(x: Value, scales: Value, *, mode: str = "nearest") -> Value:
     # These opsets name no rounding. Their runtimes round down when enlarging, and up when shrinking.
     for rounding, limit in (("ceil", min), ("floor", max)):
         part = [limit(scale, 1) for scale in known(scales)]

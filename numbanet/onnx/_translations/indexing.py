@@ -6,15 +6,16 @@ import numpy as np
 
 import numbanet as nn
 
-from .._core.options import read_axis
-from .._core.sizes import Shape, are_equal, is_open
-from .._ops.movement.positions import flat_positions, outside, take_along
-from .._ops.movement.scattering import scatter_by
-from ._glue import sliced
-from ._operators import Value, are_constants, choice, known_sizes, only, operator
-from ._sizes import cells_of, count_up, expanded, fixed, have_same_shape, integer, is_at_least, lifted, reshaped
+from ..._core.options import read_axis
+from ..._core.sizes import Shape, are_equal, is_open
+from ..._ops.movement.positions import flat_positions, outside, take_along
+from ..._ops.movement.scattering import scatter_by
+from .._arguments import choice, known_sizes, only
+from .._assumptions import fixed, have_same_shape, is_at_least
+from .._operators import operator
+from .._values import Value, are_constants, cells_of, count_up, expanded, integer, lifted, reshaped, sliced
 
-_REDUCTIONS = {name: name for name in ("none", "add", "mul", "max", "min", "mean")}
+_REDUCTIONS = "none", "add", "mul", "max", "min", "mean"
 
 
 def _require_inside(index: int, size: int, sizes: Shape) -> None:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numbanet as nn
 
-from ._glue import sliced
-from ._operators import Value, in_dtype, operator
-from ._sizes import are_same, expanded, fixed, reshaped
+from .._assumptions import are_same, fixed
+from .._operators import operator
+from .._values import Value, expanded, in_dtype, reshaped, sliced
 
 
 class _Term(NamedTuple):

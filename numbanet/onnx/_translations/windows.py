@@ -1,24 +1,25 @@
 """Convolution and pooling."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 import numbanet as nn
 
-from .._core.arrays import FLOAT32, is_half
-from .._core.sizes import differ
-from .._core.windows import read_axes
-from ._operators import OPERATORS, Value, choice, in_dtype, operator
-from ._sizes import fixed_shape
+from ..._core.sizes import differ
+from ..._core.windows import read_axes
+from .._arguments import choice
+from .._assumptions import fixed_shape
+from .._operators import OPERATORS, operator
+from .._values import Value, in_dtype, widened
 
 _FORMAT = "channels_first"
 
 
 def geometry_of(
-    auto_pad: str = "NOTSET", pads: Any = None, strides: Any = None, dilations: Any = None
+    auto_pad: str = "NOTSET", pads: Sequence[int] = (), strides: Sequence[int] = (), dilations: Sequence[int] = ()
 ) -> dict[str, Any]:
     if pads and len(pads) % 2:
         raise ValueError(f"pads must hold two numbers for each spatial axis, not {pads}")
@@ -31,29 +32,31 @@ def geometry_of(
     return {"stride": strides or 1, "padding": padding, "dilation": dilations or 1, "data_format": _FORMAT}
 
 
-def check_kernel(w: Any, kernel_shape: list[int] | None) -> None:
+def check_kernel(w: Value, kernel_shape: list[int] | None) -> None:
     if kernel_shape and differ(tuple(kernel_shape), w.shape[2:]):
         raise ValueError(f"kernel_shape is {kernel_shape}, but the weights have shape {w.shape}")
 
 
 @operator("Conv")
-def conv(x: Any, w: Any, bias: Any = None, *, group: int = 1, kernel_shape: Any = None, **window: Any) -> Any:
+def conv(
+    x: Value, w: Value, bias: Value = None, *, group: int = 1, kernel_shape: list[int] | None = None, **window: Any
+) -> Value:
     check_kernel(w, kernel_shape)
     return nn.conv(x, w, bias, groups=group, **geometry_of(**window))
 
 
 @operator("ConvTranspose")
 def conv_transpose(
-    x: Any,
-    w: Any,
-    bias: Any = None,
+    x: Value,
+    w: Value,
+    bias: Value = None,
     *,
     group: int = 1,
-    kernel_shape: Any = None,
-    output_padding: Any = None,
-    output_shape: Any = None,
+    kernel_shape: list[int] | None = None,
+    output_padding: list[int] | None = None,
+    output_shape: list[int] | None = None,
     **window: Any,
-) -> Any:
+) -> Value:
     check_kernel(w, kernel_shape)
     options, rank = geometry_of(**window), x.ndim - 2
     extra = np.broadcast_to(output_padding or 0, rank)
@@ -73,7 +76,7 @@ def _pooling(kernel_shape: list[int], ceil_mode: int = 0, **window: Any) -> dict
 
 
 @operator("MaxPool")
-def max_pool(x: Any, *, storage_order: int = 0, outputs: list[bool], **window: Any) -> Any:
+def max_pool(x: Value, *, storage_order: int = 0, outputs: list[bool], **window: Any) -> Value:
     if not any(outputs[1:]):
         return nn.pool(x, **_pooling(**window))
     fixed_shape(x)
@@ -86,7 +89,7 @@ def max_pool(x: Any, *, storage_order: int = 0, outputs: list[bool], **window: A
 
 
 @operator("AveragePool")
-def average_pool(x: Any, *, count_include_pad: int = 0, **window: Any) -> Any:
+def average_pool(x: Value, *, count_include_pad: int = 0, **window: Any) -> Value:
     return nn.pool(x, mode="average_count_include_padding" if count_include_pad else "average", **_pooling(**window))
 
 
@@ -95,8 +98,7 @@ OPERATORS["GlobalMaxPool"] = lambda x: nn.global_pool(x, mode="max", data_format
 
 
 def _norm_of_windows(sums: Callable[[Value], Value], x: Value, p: float) -> Value:
-    wide = in_dtype(x, FLOAT32) if is_half(x.dtype) else x
-    return in_dtype(sums(np.abs(wide) ** p) ** (1 / p), x.dtype)
+    return in_dtype(sums(np.abs(widened(x)) ** p) ** (1 / p), x.dtype)
 
 
 @operator("GlobalLpPool")

@@ -1,0 +1,26 @@
+"""The translations of ONNX's operators, by kind. Importing them fills the table in `_operators`."""
+
+from . import (
+    activations,
+    arithmetic,
+    attention,
+    constants,
+    control,
+    einsum,
+    forms,
+    indexing,
+    movement,
+    normalization,
+    products,
+    quantized,
+    random,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    selection,
+    sequences,
+    softmax,
+    spectra,
+    windows,
+)
