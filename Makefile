@@ -11,10 +11,13 @@ PYTEST := $(RUN) pytest -n $(WORKERS) --dist worksteal
 ASV := cd asv_benchmarks && $(abspath $(VENV))/bin/python -m asv
 ARM := $(abspath $(VENV))-arm
 
-.PHONY: demo test test-torch test-network test-slow test-targets test-arm lint docs bench track track-report track-check clean
+.PHONY: demo search test test-torch test-network test-slow test-targets test-arm lint docs bench track track-report track-check clean
 
 demo: $(VENV)/has-examples
 	@$(VENV)/bin/python examples/classify.py $(IMAGES)
+
+search: $(VENV)/has-examples
+	@$(VENV)/bin/python examples/search.py $(ARGS)
 
 test: $(VENV)/has-test
 	$(PYTEST) $(ARGS)
