@@ -28,11 +28,11 @@ for _name in ("quantize", "dequantize", "saturate"):
 
 def saturated(x: Vector, zero_point: Vector) -> Vector:
     """Ties go to even before the zero point is added. NaN gives the least integer."""
-    limits, zero = np.iinfo(zero_point.dtype), convert(zero_point, x)
-    clamped = minimum(maximum(limits.min - zero, x), limits.max - zero)
-    # Floats this large are whole, so the sum rounds, and its lowest bits are those of the integer.
-    rounded = reinterpret(clamped + 1.5 * 2.0 ** np.finfo(x.dtype).nmant, f"i{x.dtype.itemsize}")
-    return convert(rounded, zero_point) + zero_point
+    limits, bits = np.iinfo(zero_point.dtype), f"u{x.dtype.itemsize}"
+    # Floats this large are whole, so adding this one rounds, and their bits count up as they do.
+    least, whole = limits.min - convert(zero_point, x), 1.5 * 2.0 ** np.finfo(x.dtype).nmant
+    steps = reinterpret(maximum(least, x) + whole, bits) - reinterpret(least + whole, bits)
+    return convert(minimum(steps, limits.max - limits.min), zero_point) + limits.min
 
 
 def _quantized(x: Vector, scale: Vector, zero_point: Vector) -> Vector:

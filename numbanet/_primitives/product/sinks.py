@@ -49,6 +49,8 @@ class IntegerSink(NamedTuple):
     # Where the product's first cell lies in the result.
     cell: int = 0
     column: int = 0
+    # So many of the left operand's first rows have only zeros in their first run, and of its last rows in their last.
+    blank_rows: tuple[int, int] | None = None
 
 
 AnySink = Sink | IntegerSink

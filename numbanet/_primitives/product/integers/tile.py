@@ -3,6 +3,8 @@
 With zero points p and q:  Σ (a - p)·(b - q)  =  Σ a·b  -  p·Σ (b - q)  -  q·Σ a.  A panel's header holds Σ (b - q).
 """
 
+import numpy as np
+
 from ...._simd import (
     Pointer,
     Variable,
@@ -59,20 +61,28 @@ def _sum_of_row(left: Left, row: int) -> Vector:
     return sum_lanes(total.value)
 
 
-def multiply_words(left: Left, right: Right, sink: IntegerSink, sink_rows: Pointer | int) -> None:
-    flags, ahead, out = (
-        _header_row(right, FLAGS_ROW),
-        Prefetcher(left, right),
-        TileStore(sink, sink_rows, right.columns),
+def _without_blank_runs(left: Left, right: Right, sink: IntegerSink, first: int, rows: int) -> tuple[Left, Right]:
+    if sink.blank_rows is None:
+        return left, right
+    leading, trailing = sink.blank_rows
+    before, after = (
+        convert(is_blank, np.int64) for is_blank in (first + rows <= leading, first + trailing >= left.row_count)
     )
-    zero_point = left_zero_point(sink)
+    rest = left._replace(runs=left.runs + before, run_count=left.run_count - before - after)
+    return rest, right._replace(data=right.data + before * left.depth * _WIDTH)
+
+
+def multiply_words(left: Left, right: Right, sink: IntegerSink, sink_rows: Pointer | int) -> None:
+    flags, zero_point = _header_row(right, FLAGS_ROW), left_zero_point(sink)
+    ahead, out = Prefetcher(left, right), TileStore(sink, sink_rows, right.columns)
     initial = [load(_header_row(right, SUMS_ROW) + column) * -zero_point for column in range(0, _WIDTH, _LANES)]
     for first, count in row_tiles(left.row_count):
+        runs, panel = _without_blank_runs(left, right, sink, first, count)
         is_whole = (count == TILE_ROWS) & (right.columns > _WIDTH - _LANES)
         for is_fast in either(bool(BYTE_PRODUCTS.for_small_pairs) and is_whole & (flags[HAS_LARGE_PAIRS] == 0)):
             arithmetic = Arithmetic(initial, BYTE_PRODUCTS.for_small_pairs if is_fast else BYTE_PRODUCTS.parts)
             for rows, vectors in [(TILE_ROWS, TILE_VECTORS)] if is_fast else tile_shapes(count, right):
-                for row, sums in enumerate(sum_tile(left, first, rows, right, vectors, ahead, arithmetic)):
+                for row, sums in enumerate(sum_tile(runs, first, rows, panel, vectors, ahead, arithmetic)):
                     for vector, total in enumerate(sums):
                         store(out.sums + row * _WIDTH + vector * _LANES, total)
         with when(flags[HAS_ZERO_POINTS]):
