@@ -28,7 +28,7 @@ _GAIN, _FLAT_GAIN = 12.0, 16.0  # they grow only with the logarithm of the lengt
 _TILE_CYCLES = 300  # to start a tile's transform
 # For each point: copying it, each doubling of the points, and for a tile's share beyond the core's cache.
 _POINT_CYCLES, _DOUBLING_CYCLES, _MISS_CYCLES = 18, 2.2, 45
-_HELD_VECTORS = 10  # for each point: the line, the spectra of x and y, and the cells
+_HELD_VECTORS = 24  # for each point: the line, and the cells and the spectra of a box of three tiles
 
 
 class Transform(NamedTuple):
