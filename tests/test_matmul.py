@@ -66,7 +66,7 @@ def test_a_vector_times_a_matrix_that_is_summed_in_pieces(shapes, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("rows", [2, 5, 7, 13, 50, 83])
+@pytest.mark.parametrize("rows", [2, 5, 7, 13, 21])
 @pytest.mark.parametrize("shape", [(67, 1001), (1030, 70), (2, 1, 131, 260)])
 def test_few_rows_against_constant_weights(shape, rows, dtype):
     a, b, bias = whole((3,) * (len(shape) > 2) + (rows, shape[-2]), dtype), whole(shape, dtype), whole(shape[-1], dtype)

@@ -16,7 +16,7 @@ from ..map.stores import Finish, finish_rows, no_finish
 from .copies import Matrix, cache_lines, copy_matrix, corner, spread_out
 from .costs import NOMINAL_CORES
 from .problems import Multiplication, Product, offsets_of
-from .sinks import SomeSink, partial_sink, sink_from
+from .sinks import Sink, SomeSink, partial_sink, sink_from
 from .splits import Work, split_of
 from .tasks import block_at, parts, split_task
 from .tile import Left, Lines, Right, longest_pass, multiply_panel, panel_width
@@ -168,6 +168,8 @@ def emit_blocks(problem: Multiplication, kernel: Kernel, panel_step: int = 0) ->
     if not is_packed:
         panels = program.scratch(depth * (columns if rows > band else width), work.dtype)
     finish = take_finish() if take_finish else no_finish(sink.data)
+    if isinstance(sink, Sink) and sink.addend is sink.data:  # an addend is prefetched even if it is not read
+        sink = sink._replace(addend=finish.arrays[0])
     arguments = a, right, sink, product, blocks, Matrix(a_copy, pitch, 1), panels, finish
     program.step(kernel, tasks, *arguments, cycles=cycles)
 

@@ -48,7 +48,7 @@ from .tile import (
     sum_tile,
 )
 
-_MOST_ROWS = 256
+_MOST_ROWS = 16 * TILE_ROWS
 _LEAST_BYTES = 128 << 10  # of weights; fewer wait in a cache
 _LEAST_PANELS = 4  # for one row, which can otherwise be shared out by its depth
 _ROW_BYTES = TILE_VECTORS * TARGET.vector_bytes  # of a panel
