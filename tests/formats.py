@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import numbanet as nn
 from numbanet._core import calls, casts
 
 FORMATS = ["channels_first", "channels_last"]
@@ -39,6 +40,15 @@ def assert_gradient(function, x, dy, dx):
         step = 1e-6 * normal(x.shape, "float64", 100 + seed)
         change = np.vdot(dy, function(x + step) - function(x - step)) / 2
         np.testing.assert_allclose(np.vdot(dx, step), change, rtol=1e-6)
+
+
+def check_gradient(function, arrays, **options):
+    """`nn.grad` of each of the named arrays, against finite differences."""
+    dy = normal(function(**arrays, **options).shape, "float64")
+    gradients = nn.grad(lambda arrays: (function(**arrays, **options) * dy).sum())(arrays)
+    for name, x in arrays.items():
+        assert gradients[name].shape == x.shape
+        assert_gradient(lambda x, name=name: function(**arrays | {name: x}, **options), x, dy, gradients[name])
 
 
 def plan_as_if_beyond_the_cache(monkeypatch):

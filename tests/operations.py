@@ -1,6 +1,8 @@
 """The package's list of operations, as test parameters, and what the tests of the common rules do with a call."""
 
 import inspect
+import traceback
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,8 +16,28 @@ FUNCTIONS = list({sample.name: sample for sample in reversed(SAMPLES)}.values())
 SMALL = Problem()
 WIDE_WINDOW = Problem(1, 1, 1, (11, 43), kernel=5)  # small windows have kernels of their own
 
+_CANDIDATES = {record[:4]: frozenset(record.candidates) for record in nn.kernels()}
+
+
+def _kind(sample):
+    """Samples of a kind run the same loops, around another formula or with their filter packed from another order."""
+    is_algorithm = PUBLIC[sample.name].mode == "algorithm" and sample.name != "conv_transpose"
+    return sample.name, sample.data_format, sample.mode if is_algorithm else _CANDIDATES.get(sample[:4])
+
+
+_IN_USUAL_FORMAT = [sample for sample in SAMPLES if sample.filter_format in (None, nn.FilterFormat.OIHW)]
+# The first sample of each kind. By default only these meet many shapes, each of which may compile a variant.
+TYPICAL = list({_kind(sample): sample for sample in reversed(_IN_USUAL_FORMAT)}.values())[::-1]
+
+quick_and_full = pytest.mark.parametrize(
+    "is_full", [pytest.param(False, id="quick"), pytest.param(True, id="full", marks=pytest.mark.slow)]
+)
 every_key = pytest.mark.parametrize("sample", SAMPLES, ids=str)
 every_function = pytest.mark.parametrize("sample", FUNCTIONS, ids=str)
+
+
+def slow_unless_typical(sample):
+    return pytest.param(sample, marks=() if sample in TYPICAL else pytest.mark.slow)
 
 
 def takes_out(sample):
@@ -55,6 +77,13 @@ def assert_near(actual, expected, tolerance, note=""):
         largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
         got, wanted = got.astype(complex), wanted.astype(complex)
         np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * largest, err_msg=str(note), strict=True)
+
+
+def assert_refusal(error):
+    """It comes from a `raise` of the package's, and is no accident of some calculation."""
+    origin = traceback.extract_tb(error.__traceback__)[-1]
+    is_ours = Path(origin.filename).is_relative_to(Path(nn.__file__).parent)
+    assert is_ours and origin.line.startswith("raise "), f"{error!r} at {origin.filename}, line {origin.lineno}"
 
 
 def supported(sample, problems, dtype="float32"):

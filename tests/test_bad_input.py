@@ -15,9 +15,11 @@ from .operations import (
     SMALL,
     arrays_of,
     assert_near,
+    assert_refusal,
     assert_same_bits,
     every_function,
     map_arrays,
+    quick_and_full,
     results,
     takes_out,
 )
@@ -50,52 +52,62 @@ def problems(draw):
     return Problem(draw(st.integers(1, 2)), groups * draw(sizes), groups * draw(sizes), spatial, *window, groups)
 
 
-def check_call(sample, arguments, out):
-    """The call fails cleanly, or fills its whole result with values that depend on the arguments alone."""
+def outcome(sample, arguments, **out):
+    """The results, or None for a refusal."""
     try:
-        expected = results(sample, arguments)
-    except (ValueError, TypeError):
-        if takes_out(sample):
-            try:
-                results(sample, arguments, out=out)
-            except (ValueError, TypeError):
-                assert not out.any()
-        return
+        return results(sample, arguments, **out)
+    except (ValueError, TypeError) as error:
+        assert_refusal(error)
+        return None
+
+
+def check_call(sample, arguments, usual):
+    """The call is refused and writes nothing, or fills its whole result with values that depend on the arguments."""
+    expected = outcome(sample, arguments)
     if takes_out(sample):
-        assert_same_bits(results(sample, arguments, out=np.full_like(expected[0], 77)), expected)
+        out = np.full_like(expected[0] if expected else usual, 77)
+        filled = outcome(sample, arguments, out=out)
+        if expected:
+            assert_same_bits(filled, expected)
+        elif filled:
+            assert "out_scale" in arguments, "only that makes a call need `out`"
+        else:
+            assert_same_bits([out], [np.full_like(usual, 77)])
 
 
+def examples(count):
+    """Calls a function with Hypothesis' `data`, that many times."""
+    return lambda check: settings(seeded, max_examples=count)(given(data=st.data())(check))()
+
+
+@quick_and_full
 @every_function
-@settings(seeded, max_examples=150)
-@given(data=st.data())
-def test_any_value_for_any_argument(sample, monkeypatch, data):
+def test_any_value_for_any_argument(sample, monkeypatch, is_full):
     monkeypatch.setattr(memory, "memory_limit", lambda: 1 << 26)
     arguments = sample.arguments(SMALL)
-    out = np.zeros_like(results(sample, arguments)[0])
+    usual = results(sample, arguments)[0]
     names = [name for name in inspect.signature(sample.function).parameters if name != "out"]
-    changes = data.draw(st.dictionaries(st.sampled_from(names), values, min_size=1, max_size=2))
-    check_call(sample, arguments | changes, out)
+    changes = st.dictionaries(st.sampled_from(names), values, min_size=1, max_size=2)
+
+    @examples(150 if is_full else 40)
+    def check(data):
+        check_call(sample, arguments | data.draw(changes), usual)
 
 
 @every_function
-@settings(seeded, max_examples=30)
-@given(data=st.data())
-def test_one_array_of_a_slightly_wrong_shape(sample, data):
+def test_one_array_of_a_slightly_wrong_shape(sample):
     arguments = sample.arguments(SMALL)
-    out = np.zeros_like(results(sample, arguments)[0])
-    arrays = arrays_of(arguments)
-    victim = arrays[data.draw(st.integers(0, len(arrays) - 1))]
-    shape = [data.draw(st.sampled_from([size, size, size, size - 1, size + 1, 1, 0])) for size in victim.shape]
-    changed = np.resize(victim, data.draw(st.sampled_from([shape, shape, shape[1:], [1, *shape]])))
-    check_call(sample, map_arrays(lambda x: changed if x is victim else x, arguments), out)
+    usual, arrays = results(sample, arguments)[0], arrays_of(arguments)
+
+    @examples(30)
+    def check(data):
+        victim = arrays[data.draw(st.integers(0, len(arrays) - 1))]
+        shape = [data.draw(st.sampled_from([size, size, size, size - 1, size + 1, 1, 0])) for size in victim.shape]
+        changed = np.resize(victim, data.draw(st.sampled_from([shape, shape, shape[1:], [1, *shape]])))
+        check_call(sample, map_arrays(lambda x: changed if x is victim else x, arguments), usual)
 
 
-@every_function
-@settings(seeded, max_examples=15)
-@given(problem=problems(), data=st.data())
-def test_any_key_on_any_problem_agrees_with_float64(sample, problem, data):
-    """The two dtypes have tiles of different widths, so their tails fall in different places."""
-    key = data.draw(st.sampled_from([key for key in SAMPLES if key.name == sample.name]))
+def check_against_float64(key, problem):
     arguments = key.arguments(problem)
     try:
         singles = results(key, arguments)
@@ -105,3 +117,14 @@ def test_any_key_on_any_problem_agrees_with_float64(sample, problem, data):
     if key.name.startswith("conv") and key.mode:
         doubles["algorithm"] = "accurate"
     assert_near(singles, results(key, doubles), 1e-4, problem)
+
+
+@quick_and_full
+@every_function
+def test_any_key_on_any_problem_agrees_with_float64(sample, is_full):
+    """The two dtypes have tiles of different widths, so their tails fall in different places."""
+    keys = st.sampled_from([key for key in SAMPLES if key.name == sample.name])
+
+    @examples(15 if is_full else 4)
+    def check(data):
+        check_against_float64(data.draw(keys), data.draw(problems()))

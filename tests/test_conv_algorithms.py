@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import numbanet as nn
-from numbanet._core.operation import OPERATIONS
 
 from .conv_reference import FILTER_ORDERS, Case, in_format, random_case
-from .test_declarations import check_gradient
+from .formats import check_gradient
+from .operations import quick_and_full
 
 KEYS = [key for key in nn.kernels() if key.operation in ("conv", "conv_backward_data", "conv_backward_filter")]
 ALGORITHMS = [key for key in KEYS if key.filter_format is nn.FilterFormat.OIHW]
@@ -48,11 +48,13 @@ def check(key, case, dtype, random, whole):
     np.testing.assert_allclose(result, expected, rtol=0, atol=bound, err_msg=repr(case))
 
 
+@quick_and_full
 @pytest.mark.parametrize("dtype", BOUNDS)
 @pytest.mark.parametrize("key", KEYS, ids=name_of)
-def test_random_geometries(key, dtype):
+def test_random_geometries(key, dtype, is_full):
     random = np.random.default_rng(zlib.crc32((name_of(key) + dtype).encode()))
-    for attempt in range(12):
+    quick = {"float32": (12, 4), "float64": (3, 1)}[dtype][key not in ALGORITHMS]  # other filters differ in packing
+    for attempt in range(12 if is_full else quick):
         check(key, random_case(random, key.mode.name), dtype, random, whole=is_direct(key) and attempt > 1)
 
 
@@ -120,4 +122,4 @@ def test_the_three_directions_are_adjoint(seed):
 def test_the_gradient_rules_follow_every_option(name, options):
     shapes = (2, 4, 5, 6), (4, 4 // options.get("groups", 1), 3, 2), 4
     x, w, bias = map(np.random.default_rng(0).standard_normal, shapes)
-    assert set(check_gradient(OPERATIONS[name], {"x": x, "w": w, "bias": bias, **options})) == {"x", "w", "bias"}
+    check_gradient(getattr(nn, name), {"x": x, "w": w, "bias": bias}, **options)

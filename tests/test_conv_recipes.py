@@ -10,7 +10,7 @@ from numbanet._core import calls, dispatch
 from numbanet._core.program import Program
 
 from .conv_reference import Case, in_format, random_case
-from .operations import SAMPLES, assert_same_bits, supported
+from .operations import SAMPLES, assert_same_bits, quick_and_full, slow_unless_typical, supported
 from .test_conv_algorithms import KEYS, check, compute, is_direct, name_of
 from .test_memory_safety import OTHER_KINDS, fenced_results, tails
 
@@ -21,10 +21,13 @@ STENCILS = [key for key in DIRECT if key.mode.name in ("DIRECT", "CUDNN_ALGO_1",
 @pytest.fixture(params=[0, -1], ids=["first", "last"])
 def kernels(request, monkeypatch):
     """Takes the first or the last recipe wherever a convolution has a choice. Returns the kernels' names."""
-    names, step, cheapest = set(), Program.step, dispatch._cheapest
+    names, choices, step, cheapest = set(), [], Program.step, dispatch._cheapest
 
     def forced(offers):
-        return offers[request.param] if offers[0][0].operation.startswith("conv") else cheapest(offers)
+        if not offers[0][0].operation.startswith("conv"):
+            return cheapest(offers)
+        choices.append(offers[request.param])
+        return choices[-1]
 
     def noting_step(program, kernel, *arguments, **options):
         names.add(kernel.__name__)
@@ -33,7 +36,8 @@ def kernels(request, monkeypatch):
     monkeypatch.setattr(dispatch, "_cheapest", forced)
     monkeypatch.setattr(calls, "_recent", {})
     monkeypatch.setattr(Program, "step", noting_step)
-    return names
+    yield names
+    assert choices, "the choice was made elsewhere, so nothing was forced"
 
 
 last_recipe = pytest.mark.parametrize("kernels", [-1], indirect=True, ids=["last"])
@@ -109,10 +113,11 @@ def test_one_plain_product_of_many_bands_and_panels(kernels, data_format):
 
 
 @last_recipe
+@quick_and_full
 @pytest.mark.parametrize(
-    "sample", [s for s in SAMPLES if s.filter_format is not None and s.mode is not None and is_direct(s)], ids=str
+    "sample", [slow_unless_typical(s) for s in SAMPLES if s.filter_format and s.mode and is_direct(s)], ids=str
 )
-def test_no_access_beyond_an_array(sample, kernels):
-    for problem, arguments, expected in supported(sample, OTHER_KINDS + tails("float32")[::4]):
+def test_no_access_beyond_an_array(sample, kernels, is_full):
+    for problem, arguments, expected in supported(sample, OTHER_KINDS + tails("float32")[:: 4 if is_full else 16]):
         for at_end in True, False:
             assert_same_bits(fenced_results(sample, arguments, at_end), expected, problem)

@@ -13,7 +13,17 @@ from numbanet._core.samples import Problem
 from numbanet._core.structures import as_tuple
 from numbanet._samples import PUBLIC
 
-from .operations import SAMPLES, SMALL, WIDE_WINDOW, arrays_of, assert_same_bits, every_key, map_arrays
+from .operations import (
+    SAMPLES,
+    SMALL,
+    TYPICAL,
+    WIDE_WINDOW,
+    arrays_of,
+    assert_same_bits,
+    every_key,
+    map_arrays,
+    quick_and_full,
+)
 
 PACKAGE = Path(nn.__file__).parent
 RECORDS = {record[:4]: record for record in nn.kernels()}
@@ -47,12 +57,14 @@ def test_every_kernel_of_the_package_is_in_the_table():
     assert all(record.kernel in record.candidates for record in RECORDS.values())
 
 
+@quick_and_full
 @every_key
-def test_a_plan_runs_a_candidate_of_the_key_asked_for(sample):
-    for problem in PROBLEMS:
+def test_a_plan_runs_a_candidate_of_the_key_asked_for(sample, is_full):
+    for problem in PROBLEMS if is_full or sample in TYPICAL else [SMALL]:
         try:
             plan = planned(sample, sample.arguments(problem))
         except nn.UnsupportedError:
+            assert problem != SMALL
             continue
         (label,), name = plan._executable.operations, (OPERATIONS[sample.name].base or sample).name
         assert set(plan.kernels) <= LISTED
@@ -70,9 +82,11 @@ def test_a_plan_runs_a_candidate_of_the_key_asked_for(sample):
 
 
 def test_the_samples_reach_every_key_of_a_public_function():
-    sampled = {sample[:4] for sample in SAMPLES} | {(*sample[:2], None, None) for sample in SAMPLES}
-    sampled |= {(name, None, *formats) for name, _, *formats in sampled}
-    assert {key for key in RECORDS if key[0] in PUBLIC} <= sampled
+    """By the keys that the calls' rules give: the samples' own come from the table, and could prove nothing."""
+    reached = set()
+    for sample in SAMPLES:
+        reached |= {label.key for label in planned(sample, sample.arguments(SMALL))._executable.operations}
+    assert {key for key in RECORDS if key[0] in PUBLIC} == reached
 
 
 @every_key

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import numbanet as nn
 from numbanet._core.operation import OPERATIONS
 from tests.activation_references import assert_close, log_softmax, normal, numerical_gradient, softmax
-from tests.test_declarations import check_gradient
+from tests.formats import check_gradient
 
 REDUCTIONS = ["mean", "sum", "none"]
 
@@ -117,7 +117,7 @@ def test_refusals(labels, options, error, message):
 def test_the_gradient_rule_covers_probabilities(reduction):
     logits, labels = np.random.default_rng(0).random((2, 3, 4, 5))
     operation, options = OPERATIONS["cross_entropy"], {"axis": -2, "reduction": reduction, "ignore_index": None}
-    assert set(check_gradient(operation, {"logits": logits, "labels": labels, **options})) == {"logits", "labels"}
+    check_gradient(operation.function, {"logits": logits, "labels": labels}, **options)
 
     def gradients(logits, labels):
         y = nn.cross_entropy(logits, labels, **options)

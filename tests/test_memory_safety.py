@@ -18,7 +18,18 @@ from numbanet._core.samples import Problem
 from numbanet._simd import CACHE_LINE, TARGET, lanes
 
 from .formats import plan_as_if_beyond_the_cache
-from .operations import SAMPLES, SMALL, WIDE_WINDOW, assert_same_bits, map_arrays, results, supported
+from .operations import (
+    SAMPLES,
+    SMALL,
+    TYPICAL,
+    WIDE_WINDOW,
+    assert_same_bits,
+    map_arrays,
+    quick_and_full,
+    results,
+    slow_unless_typical,
+    supported,
+)
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
@@ -88,17 +99,22 @@ def fenced_results(sample, arguments, at_end):
         return results(sample, map_arrays(copy, arguments))
 
 
+def problems_for(sample, dtype, is_full):
+    if is_full:  # filter formats differ only in packing, so one of them sweeps the tiles' tails
+        return OTHER_KINDS + tails(dtype)[:: 1 if sample.filter_format in (None, nn.FilterFormat.OIHW) else 5]
+    return OTHER_KINDS + tails(dtype)[::16] if sample in TYPICAL and dtype == "float32" else [SMALL]
+
+
+@quick_and_full
 @pytest.mark.parametrize("sample", SAMPLES, ids=str)
-def test_no_access_beyond_an_array(sample):
+def test_no_access_beyond_an_array(sample, is_full):
     for dtype in "float32", "float64":
-        # Filter formats differ only in packing, so one of them sweeps the tiles' tails.
-        step = 1 if sample.filter_format is None or sample.filter_format.name == "OIHW" else 5
-        for problem, arguments, expected in supported(sample, OTHER_KINDS + tails(dtype)[::step], dtype):
+        for problem, arguments, expected in supported(sample, problems_for(sample, dtype, is_full), dtype):
             for at_end in True, False:
                 assert_same_bits(fenced_results(sample, arguments, at_end), expected, (problem, dtype))
 
 
-@pytest.mark.parametrize("sample", [sample for sample in SAMPLES if "pool" in sample.name], ids=str)
+@pytest.mark.parametrize("sample", [slow_unless_typical(each) for each in SAMPLES if "pool" in each.name], ids=str)
 def test_no_access_beyond_a_large_plane(sample):
     problems = [Problem(1, 1, 1, (171, 203), kernel, stride) for kernel, stride in ((3, 1), (3, 2), (2, 2))]
     for problem, arguments, expected in supported(sample, problems):

@@ -2,7 +2,7 @@
 
 import re
 
-from dask.distributed import LocalCluster
+import pytest
 
 from .processes import finish, start
 
@@ -19,7 +19,10 @@ def test_a_volume_filtered_on_a_local_cluster_equals_that_of_one_process():
     assert finish(start(*SMALL_VOLUME)).endswith("equal to the result of a single process")
 
 
+@pytest.mark.slow
 def test_a_volume_filtered_through_a_given_scheduler():
+    from dask.distributed import LocalCluster
+
     with LocalCluster(n_workers=1, threads_per_worker=4, host="127.0.0.1", dashboard_address=None) as cluster:
         output = finish(start(*SMALL_VOLUME, "--scheduler", cluster.scheduler_address))
     assert "27 blocks on 1 workers" in output

@@ -1,8 +1,8 @@
 """The rules for inputs, results, `out`, dtypes and empty axes, which hold for every operation."""
 
 import array
-import contextlib
 import inspect
+import re
 import tempfile
 
 import ml_dtypes
@@ -16,6 +16,7 @@ from .operations import (
     SMALL,
     arrays_of,
     assert_near,
+    assert_refusal,
     assert_same_bits,
     every_function,
     every_key,
@@ -43,6 +44,12 @@ KEEP_INTEGERS = {
     "add",
     "multiply",
     "concat",
+}
+# The operations that may refuse an empty axis of each kind.
+NEED_CELLS = {
+    "channels": r"(pad|take)(_backward)?",
+    "filters": r"",
+    "spatial": r"conv(?!_backward_bias).*|(max_|avg_)?(pool|pad|resize|cross_entropy)(_backward)?",
 }
 
 with_out = pytest.mark.parametrize("sample", list(filter(takes_out, FUNCTIONS)), ids=str)
@@ -296,11 +303,17 @@ def test_an_empty_batch_gives_an_empty_result_or_a_sum_of_nothing(sample):
 @every_key
 @pytest.mark.parametrize("sizes", [{"channels": 0}, {"filters": 0}, {"spatial": (0, 4)}, {"spatial": (4, 0)}], ids=str)
 def test_other_empty_axes_give_a_whole_result_or_a_clear_error(sample, sizes):
-    with contextlib.suppress(ValueError):
+    try:
         arguments = sample.arguments(SMALL._replace(**sizes))
         expected = results(sample, arguments)
-        if takes_out(sample):
-            assert_same_bits(results(sample, arguments, out=np.full_like(expected[0], 77)), expected)
+    except ValueError as error:
+        assert_refusal(error)
+        assert re.fullmatch(NEED_CELLS[next(iter(sizes))], sample.name), error
+        return
+    if takes_out(sample):
+        assert_same_bits(results(sample, arguments, out=np.full_like(expected[0], 77)), expected)
+    if sample.name.startswith("conv") and "bias" not in arguments and sample.name != "conv_backward_bias":
+        assert not expected[0].any()  # sums of nothing
 
 
 def test_a_masked_array_is_refused_inside_lists_too():

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import numbanet as nn
 from numbanet._core.operation import OPERATIONS
 from tests.activation_references import assert_close, log_softmax, normal, numerical_gradient, softmax
-from tests.test_declarations import check_gradient
+from tests.formats import check_gradient
 
 DTYPES = [np.float32, np.float64]
 # Along axis 1: short and long rows, many rows, and columns that are narrow, wide and long.
@@ -154,4 +154,4 @@ def test_refusals(options, message):
 
 def test_the_gradient_rule_of_the_log_softmax_that_onnx_uses():
     x = np.random.default_rng(0).standard_normal((2, 6, 5))
-    assert set(check_gradient(OPERATIONS["relative_log_softmax"], {"x": x, "axis": 1})) == {"x"}
+    check_gradient(OPERATIONS["relative_log_softmax"].function, {"x": x}, axis=1)

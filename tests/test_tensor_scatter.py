@@ -4,8 +4,8 @@ import pytest
 import numbanet as nn
 from numbanet._core.operation import OPERATIONS
 
+from .formats import check_gradient
 from .tensor_cases import assert_same, sample
-from .test_declarations import check_gradient
 
 
 def reference(x, indices, updates, axis, reduction):
@@ -100,7 +100,7 @@ def test_the_gradient_rule_with_repeated_and_negative_indices_on_part_of_x(reduc
     x, updates = random.random((3, 200, 4)), random.random((2, 7, 3))
     options = {"indices": random.choice(np.int8([0, 1, -1, -128, 72]), updates.shape), "axis": -2}
     options["reduction"] = reduction
-    assert set(check_gradient(operation, {"x": x, "updates": updates, **options})) == {"x", "updates"}
+    check_gradient(nn.scatter, {"x": x, "updates": updates}, **options)
 
     def gradients(x, updates):
         y = nn.scatter(x, updates=updates, **options)
