@@ -67,7 +67,8 @@ class Blocks:
         return self.depthwise(self.layer(self.depthwise(self.depthwise(y)), self.width()))
 
     def stem(self, x):
-        y = self.layer(x[..., : self.pick(1, 3)], 32, (3, 3), **self.window(x, (3, 3), (1, 2)))
+        x = self.pick(x[..., :1], x[:, ::-1, ::-1, :3], x[:, :, :3].transpose(0, 1, 3, 2))
+        y = self.layer(x, 32, (3, 3), **self.window(x, (3, 3), (1, 2)))
         return self.strided(self.layer(self.depthwise(y), 18), groups=self.pick(1, 2, 3))
 
     def excited(self, x):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ...._primitives.map.curves import clamp
+from ...._primitives.product.copies import Matrix, copy_matrix
 from ...._primitives.product.tasks import parts
 from ...._runtime.jit import routine
 from ...._simd import (
@@ -14,6 +15,7 @@ from ...._simd import (
     cases,
     either,
     fma,
+    interleave,
     lanes,
     load,
     loop,
@@ -31,22 +33,41 @@ from ...._simd.runs import filled, stream
 from .links import DEPTHWISE_STRIDES, DEPTHWISE_WIDTHS, HEADER, HIGH, LOW
 from .records import Image, Region, Span, Stage
 
+_COLOURS = 3  # the planes of most networks' input, too few to transpose in squares
 _TILE_ROWS = TARGET.registers // 16  # of a wide kernel
-_SHORT_TILE, _LONG_TILE = 7, 8  # outputs in a row: enough sums to hide the latency of a multiply-add
+_SHORT_TILE, LONG_TILE = 7, 8  # outputs in a row: enough sums to hide the latency of a multiply-add
+OVERREACH = LONG_TILE * max(DEPTHWISE_STRIDES)
 
 
-def run_copy(source: Image, gate: Image, has_gate: bool, target: Image, region: Region) -> None:
-    """A run's last vector is filled with zeros, which later runs overwrite or which fall in the padding."""
-    channels, width = region.channels, lanes(target.data)
-    is_one_run = ~has_gate & (source.pixel_step == channels.size) & (target.pixel_step == channels.size)
-    runs = where(is_one_run, 1, region.columns.size)
-    length = where(is_one_run, region.columns.size, 1) * channels.size
-    for is_gated in either(has_gate):
-        for sample, row in region.lines():
-            for column in loop(region.columns.first, region.columns.first + runs):
-                x, factors, y = (image.at(sample, row, column) + channels.first for image in (source, gate, target))
-                for i, live in spans(length, width):
-                    store(y + i, load(x + i, live) * load(factors + i, live) if is_gated else load(x + i, live))
+def _weave(x: Pointer, plane_step: int, pixels: int, y: Pointer) -> None:
+    for i, live in spans(pixels, lanes(y)):
+        for index, vector in enumerate(
+            interleave([load(x + plane * plane_step + i, live) for plane in range(_COLOURS)])
+        ):
+            store(y + i * _COLOURS + index * lanes(y), vector)
+
+
+def run_copy(source: Image, target: Image, region: Region) -> None:
+    """A row's last vectors are filled with zeros, which later rows overwrite or which fall in the padding."""
+    pixels, (first, _), channels = region.columns.size, region.channels, region.channels.size
+    is_one_run = (source.channel_step == 1) & (source.pixel_step == channels) & (target.pixel_step == channels)
+    is_planar_colour = (source.pixel_step == 1) & (channels == _COLOURS) & (target.pixel_step == _COLOURS)
+    shape = where(is_one_run, 1, pixels), where(is_one_run, pixels, 1) * channels
+    for sample, row in region.lines():
+        x, y = (image.at(sample, row, region.columns.first) + first * image.channel_step for image in (source, target))
+        for is_woven in either(is_planar_colour):
+            if is_woven:
+                _weave(x, source.channel_step, pixels, y)
+            else:
+                copy_matrix(Matrix(x, source.pixel_step, source.channel_step), *shape, y, target.pixel_step)
+
+
+def run_gate(source: Image, gate: Image, target: Image, region: Region) -> None:
+    for sample, row in region.lines():
+        for column in loop(*region.columns):
+            x, factors, y = (image.at(sample, row, column) + region.channels.first for image in (source, gate, target))
+            for i, live in spans(region.channels.size, lanes(y)):
+                store(y + i, load(x + i, live) * load(factors + i, live))
 
 
 def _sum_tile(source: Image, top: int, w: Pointer, stage: Stage, height: int, length: int) -> list[list[Vector]]:
@@ -93,8 +114,8 @@ def _sweep_down(
 @traced
 def _run_depthwise(stage: Stage, source: Image, target: Image, region: Region, header: Pointer) -> None:
     width, columns, low, high = lanes(header), region.columns, broadcast(header + LOW), broadcast(header + HIGH)
-    for is_short in either(parts(columns.size, _SHORT_TILE) == parts(columns.size, _LONG_TILE)):
-        length = _SHORT_TILE if is_short else _LONG_TILE
+    for is_short in either(parts(columns.size, _SHORT_TILE) == parts(columns.size, LONG_TILE)):
+        length = _SHORT_TILE if is_short else LONG_TILE
         for sample in loop(*region.samples):
             for start in loop(*columns, length):
                 column = maximum(minimum(start, columns.stop - length), columns.first)
@@ -111,12 +132,8 @@ def _run_depthwise(stage: Stage, source: Image, target: Image, region: Region, h
 
 @routine
 def run_depthwise(stage: Stage, source: Image, target: Image, region: Region, header: Pointer) -> None:
-    """The source is a buffer, of which a tile may read up to `overreach` pixels beyond the end."""
+    """The source is a buffer, of which a tile may read up to OVERREACH pixels beyond the end."""
     _run_depthwise(stage, source, target, region, header)
-
-
-def overreach() -> int:
-    return _LONG_TILE * max(DEPTHWISE_STRIDES)
 
 
 def add_rows(source: Image, target: Image, region: Region, band: int, factor: float) -> None:

@@ -26,9 +26,11 @@ from ...._simd import (
     lanes,
     load,
     loop,
+    maximum,
     minimum,
     opaque,
     pointer_at,
+    prefetch,
     splat,
     store,
     traced,
@@ -39,6 +41,7 @@ from .links import HEADER, HIGH, LOW
 from .records import NO_IMAGE, Image, Region, Span, Stage
 
 TALLEST_TILE = 8  # pixels; each takes a register for its address
+_LEAD, _FETCHED_TERMS = 32, 256  # how many pixels ahead those of an array are fetched, and how much of each
 _UNROLL = 4
 _FETCHED_LINES = 2  # of the next panel, in each turn of the loop
 
@@ -58,6 +61,8 @@ class Panel(NamedTuple):
     filter: int
     filters: int
     channel: int  # the group's first
+    remaining: int  # of the chain's weights, from here on
+    is_first: bool  # to read the pixels, which may then be far from the core
 
 
 def tile_height(vectors: int) -> int:
@@ -75,7 +80,8 @@ def _sum_tile(
         offset = Variable(lists.offsets)
         for terms, turns in (_UNROLL, depth // _UNROLL), (1, depth % _UNROLL):
             for _ in loop(turns):
-                ahead()
+                if terms == _UNROLL:
+                    ahead()
                 for term in range(terms):
                     weights = [load(row.value + (term * vectors + vector) * width) for vector in range(vectors)]
                     for pixel, totals in zip(pixels, sums):
@@ -104,6 +110,17 @@ def _write_tile(
                 store(target + start, clamp(y, low, high), live)
 
 
+def _fetch_pixels(lists: Lists[Pointer], sources: int, first: int, height: int, panel: Panel) -> None:
+    """The CPU runs ahead in a long pixel by itself, but not in the many short streams of a tile."""
+    dtype = panel.weights.dtype
+    line = CACHE_LINE // dtype.itemsize
+    for source in loop(where(panel.is_first, sources, 0)):
+        addresses = lists.addresses + (2 + source) * lists.pitch + first
+        for term in loop(0, minimum(lists.depths[source], _FETCHED_TERMS), line):
+            for pixel in range(height):
+                prefetch(pointer_at(addresses[pixel], dtype) + panel.channel + lists.offsets[term])
+
+
 @traced
 def _multiply_pixels(
     lists: Lists[Pointer], sources: int, pixels: int, panel: Panel, adds: bool, header: Pointer
@@ -111,14 +128,18 @@ def _multiply_pixels(
     width, line = lanes(header), CACHE_LINE // header.dtype.itemsize
     for vectors in cases(parts(panel.filters, width), range(1, TILE_VECTORS + 1)):
         tallest, size = tile_height(vectors), (panel.depth + 1) * vectors * width
-        tiles, first, upcoming = parts(pixels, tallest), Variable(0), Variable(panel.weights + size)
-        step = minimum(parts(size, tiles * parts(panel.depth, _UNROLL)), _FETCHED_LINES * line)
+        # Nothing is fetched beyond the weights: where no page is, each try costs a walk through the page tables.
+        tiles, first = parts(pixels, tallest), Variable(0)
+        wanted = minimum(panel.remaining - size - _FETCHED_LINES * line, size)
+        upcoming, turns = Variable(panel.weights + where(wanted > 0, size, 0)), tiles * parts(panel.depth, _UNROLL)
+        step = minimum(maximum(wanted, 0) // turns, _FETCHED_LINES * line)
 
         def ahead(upcoming: Variable = upcoming, step: int = step) -> None:
             fetch(upcoming.value, _FETCHED_LINES * line)
             upcoming.value += step
 
         for index in loop(tiles):
+            _fetch_pixels(lists, sources, minimum(first.value + _LEAD, pixels - 1), tallest, panel)
             for is_tall in either(index < pixels - tiles * (tallest - 1)):
                 height = tallest - (not is_tall)
                 tile = _sum_tile(lists, sources, first.value, height, panel, vectors, ahead)
@@ -157,7 +178,13 @@ def _list_terms(offsets: Pointer, stage: Stage, image: Image, channels: int) -> 
 
 
 def run_dense(
-    stage: Stage, image: Callable[[int], Image], region: Region, panels: Span, header: Pointer, lists: Lists[Pointer]
+    stage: Stage,
+    image: Callable[[int], Image],
+    region: Region,
+    panels: Span,
+    header: Pointer,
+    stored: int,
+    lists: Lists[Pointer],
 ) -> None:
     """Only a pointwise stage has several sources, whose terms are then the first of one list."""
     taps, width = stage.row_taps * stage.column_taps, lanes(header)
@@ -176,7 +203,14 @@ def run_dense(
     for panel in loop(*panels):
         group, first = panel // stage.panels, stage.first_filter(panel, header)
         column = group * parts(stage.filters, width) * width + first - group * stage.filters
-        weights, filters = header + HEADER + column * (stage.depth + 1), stage.first_filter(panel + 1, header) - first
-        multiply_pixels(
-            lists, stage.sources, pixels, Panel(weights, stage.depth, first, filters, group * channels), adds, header
+        start, filters = HEADER + column * (stage.depth + 1), stage.first_filter(panel + 1, header) - first
+        place = Panel(
+            header + start,
+            stage.depth,
+            first,
+            filters,
+            group * channels,
+            stored - start,
+            (panel == panels.first) & (stage.source == 0),
         )
+        multiply_pixels(lists, stage.sources, pixels, place, adds, header)

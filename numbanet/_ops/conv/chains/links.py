@@ -14,7 +14,7 @@ from ...._primitives.product.tile import TILE_VECTORS
 from ...._runtime.memory import aligned_empty
 from ...._simd import lanes
 
-COPY, DENSE, DEPTHWISE = range(3)
+COPY, GATE, DENSE, DEPTHWISE = KINDS = range(4)
 DEPTHWISE_WIDTHS, DEPTHWISE_STRIDES = (3, 5, 7), (1, 2)  # along a row, where the taps are unrolled
 MOST_LINKS, MOST_ARRAYS = 4, 8
 

@@ -20,9 +20,9 @@ from ...._primitives.map.curves import Curve
 from ...._primitives.map.stores import Finish, Stored, TakeFinish, finish_entry, no_finish
 from ...._primitives.map.views import View
 from ...._simd import lanes
-from .channelwise import overreach
+from .channelwise import OVERREACH
 from .dense import TALLEST_TILE, Lists
-from .links import COPY, DEPTHWISE, MOST_ARRAYS, POINTWISE, Chain, Link, Source, Window, panel_count
+from .links import COPY, DEPTHWISE, GATE, MOST_ARRAYS, POINTWISE, Chain, Link, Source, Window, panel_count
 from .records import NO_IMAGE, Image, Split, Stage
 from .splits import Layer, buffers_for, first_blocked, parts_of
 from .strips import BUFFERS, RESULT, ROW_SUMS, Tables, run_chain
@@ -77,7 +77,7 @@ def _with_copy(layers: Sequence[Layer], is_gated: bool) -> Sequence[Layer]:
     link, rows, columns = layers[0]
     if not (is_gated or link.kind == DEPTHWISE or rows.before or rows.after or columns.before or columns.after):
         return layers
-    copy = Link(COPY, link.channels, link.channels)
+    copy = Link(GATE if is_gated else COPY, link.channels, link.channels)
     return Layer(copy, Axis(rows.size, rows.size), Axis(columns.size, columns.size)), *layers
 
 
@@ -93,13 +93,14 @@ class _Step:
         self._images.append(image)
         return len(self._images) - 1
 
-    def _read(self, source: Source | None) -> int:
+    def _read(self, source: Source | None, in_any_layout: bool = False) -> int:
         if source is None:
             return NO_IMAGE
         x, number = self._operands[source.array], len(self._arrays)
-        if isinstance(x, View) and x.tensor is None and x.strides[3] == 1:
+        if isinstance(x, View) and x.tensor is None and (in_any_layout or x.strides[3] == 1):
             self._arrays.append(x.start)
-            return self._add(Image(number, 0, x.shape[3], x.strides[0], x.strides[1], x.strides[2], source.shift))
+            by_sample, by_row, by_pixel, by_channel = x.strides
+            return self._add(Image(number, 0, x.shape[3], by_sample, by_row, by_pixel, source.shift, by_channel))
         self._arrays.append(dense(x))
         return self._add(_dense_image(number, x.shape, source.shift))
 
@@ -115,17 +116,18 @@ class _Step:
         """Returns the sums of the rows, if the chain has a mean."""
         program, dtype, width, (batch, height, length, _) = y.program, y.dtype, lanes(y.dtype), y.shape
         buffers, blocked = buffers_for(layers, split.strip, split.columns, split.blocks, dtype), first_blocked(layers)
-        source, sources = min(map(self._read, chain.sources)), len(chain.sources)
+        source = min([self._read(each, in_any_layout=layers[0].link.kind == COPY) for each in chain.sources])
+        sources = len(chain.sources)
         stages, cells, pixels, depth = list[Stage](), 0, split.strip * split.columns, 0
         for number, (link, down, across) in enumerate(layers):
-            extra = self._read_gate(chain.gate) if link.kind == COPY else self._read(link.addend)
+            extra = self._read_gate(chain.gate) if link.kind == GATE else self._read(link.addend)
             if number == len(layers) - 1:
                 target = self._add(_dense_image(RESULT, y.shape))
             else:
-                rows, columns, pitch = buffers[number + 1]
+                rows, columns, pitch, _ = buffers[number + 1]
                 row_step, pixels = round_up(columns * pitch, width), max(pixels, rows * columns)
                 target = self._add(Image(BUFFERS, cells, link.filters, rows * row_step, row_step, pitch))
-                cells += split.samples * rows * row_step + round_up(overreach() * pitch, width) + width
+                cells += split.samples * rows * row_step + round_up(OVERREACH * pitch, width) + width
             filters, curve = link.filters // link.groups, _entry_of(link.curve, dtype) if link.curve else 0
             images, sizes = (source, sources, extra, target), (down.outputs, across.outputs, filters, link.groups)
             blocks = panel_count(filters, dtype), split.blocks if number >= blocked else 1
@@ -139,7 +141,13 @@ class _Step:
             row_sums = self._add(_dense_image(ROW_SUMS, sums.shape))
         table = program.constant(np.array([word for record in (*stages, *self._images) for word in record], np.int64))
         tables = Tables(
-            table, len(stages), table.at(len(stages) * len(Stage._fields)), len(self._images), batch, row_sums
+            table,
+            len(stages),
+            table.at(len(stages) * len(Stage._fields)),
+            len(self._images),
+            batch,
+            row_sums,
+            self._weights.size,
         )
         pitch, terms = split.samples * pixels + 2 * TALLEST_TILE, depth + width
         words = program.scratch(terms + MOST_ARRAYS + (2 + len(chain.sources)) * pitch, np.int64)

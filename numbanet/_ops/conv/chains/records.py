@@ -11,7 +11,7 @@ NO_IMAGE = -1
 
 
 class Image(NamedTuple):
-    """Pixels with consecutive channels. In the table, `data` is the number of an array, and `offset` a place in it."""
+    """In the table, `data` is the number of an array, and `offset` a place in it."""
 
     data: Any
     offset: int
@@ -20,6 +20,7 @@ class Image(NamedTuple):
     row_step: int
     pixel_step: int
     shift: int = 0  # each pixel stands for a square of them, whose side is 1 << shift
+    channel_step: int = 1  # only a plain copy reads any other
 
     def at(self, sample: int, row: int, column: int) -> Pointer:
         return self.data + (sample * self.sample_step + row * self.row_step + column * self.pixel_step)
@@ -27,7 +28,7 @@ class Image(NamedTuple):
 
 class Stage(NamedTuple):
     kind: int
-    # The numbers of images. The sources follow each other, and `extra` is a copy's gate or a product's addend.
+    # The numbers of images. The sources follow each other, and `extra` is a gate's factors or a product's addend.
     source: int
     sources: int
     extra: int

@@ -27,9 +27,9 @@ from ...._simd import (
     when,
     where,
 )
-from .channelwise import add_rows, run_copy, run_depthwise
+from .channelwise import add_rows, run_copy, run_depthwise, run_gate
 from .dense import Lists, run_dense
-from .links import COPY, DENSE, DEPTHWISE, MOST_ARRAYS, MOST_LINKS, PARAMETERS
+from .links import COPY, DENSE, GATE, KINDS, MOST_ARRAYS, MOST_LINKS, PARAMETERS
 from .records import NO_IMAGE, Image, Region, Span, Split, Stage, record_at
 
 # The arrays that an image can lie in, after those that the chain reads.
@@ -47,6 +47,7 @@ class Tables(NamedTuple, Generic[Array]):
     image_count: int
     batch: int
     row_sums: int  # the number of an image, or NO_IMAGE
+    weight_count: int
 
 
 class _Spans:
@@ -82,7 +83,7 @@ class _Task:
     """Stages address their images by whole coordinates, so a buffer's origin moves as the rows that it holds do."""
 
     def __init__(self, task: int, arrays: tuple[Pointer, ...], tables: Tables[Pointer], split: Split) -> None:
-        self._tables, self._dtype, self.last = tables, arrays[0].dtype, tables.stage_count - 1
+        self.tables, self._dtype, self.last = tables, arrays[0].dtype, tables.stage_count - 1
         result = self.stage(self.last)
         counts = parts(result.height, split.rows), parts(result.width, split.columns), split.blocks
         samples, rows, self.column_band, self._block = split_task(task, *counts)
@@ -102,14 +103,14 @@ class _Task:
             self._origins[number] = address_of(self._start(number))
 
     def stage(self, number: int) -> Stage:
-        return record_at(Stage, self._tables.stages, number)
+        return record_at(Stage, self.tables.stages, number)
 
     def image(self, number: int) -> Image:
-        image = record_at(Image, self._tables.images, number)
+        image = record_at(Image, self.tables.images, number)
         return image._replace(data=pointer_at(self._origins[number], self._dtype))
 
     def _start(self, number: int) -> Pointer:
-        image = record_at(Image, self._tables.images, number)
+        image = record_at(Image, self.tables.images, number)
         return pointer_at(self._arrays[image.data], self._dtype) + image.offset
 
     def want(self, rows: Span) -> None:
@@ -166,11 +167,21 @@ def _run_stage(
     stage, region = task.stage(number), task.advance(number, weights)
     source, target, header = task.image(stage.source), task.image(stage.target), weights + stage.weights
     with when((region.rows.size > 0) & (region.columns.size > 0)):
-        for kind in cases(stage.kind, (COPY, DENSE, DEPTHWISE)):
+        for kind in cases(stage.kind, KINDS):
             if kind == COPY:
-                run_copy(source, task.image(maximum(stage.extra, 0)), stage.extra != NO_IMAGE, target, region)
+                run_copy(source, target, region)
+            elif kind == GATE:
+                run_gate(source, task.image(stage.extra), target, region)
             elif kind == DENSE:
-                run_dense(stage, task.image, region, task.panels(stage), header, lists)
+                run_dense(
+                    stage,
+                    task.image,
+                    region,
+                    task.panels(stage),
+                    header,
+                    task.tables.weight_count - stage.weights,
+                    lists,
+                )
             else:
                 run_depthwise(stage, source, target, region, header)
         _finish(last._replace(entry=stage.curve, numbers=header + PARAMETERS), target, region)
