@@ -1,11 +1,11 @@
 """LLVM keeps the inner loops as they were written: the micro-kernel's with its sums in whole registers."""
 
-import platform
 import re
 
+import llvmlite.binding as llvm
 import pytest
 
-from numbanet._simd.target import TARGETS
+from numbanet._simd.target import IS_X86, TARGETS, with_implied_features
 
 from .processes import finish, start
 
@@ -54,7 +54,29 @@ _, module, machine = compile_function(function, kinds)
 print(machine.emit_assembly(module))
 """
 
-pytestmark = pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="reads x86 assembly")
+ARM = "aarch64-unknown-linux-gnu"
+
+# Stops at the micro-kernel of a call, and has LLVM's other back end finish it.
+PRINT_FOR_ARM = f"""
+import os, sys
+import llvmlite.binding as llvm, numpy as np, numbanet as nn
+from numbanet._runtime import native
+
+def print_panel(function, kinds, compile_function=native.compile_function):
+    compiled = compile_function(function, kinds)
+    if function.__name__ != "multiply_panel":
+        return compiled
+    llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple("{ARM}").create_target_machine("neoverse-n1", opt=3)
+    compiled.module.triple, compiled.module.data_layout = machine.triple, str(machine.target_data)
+    print(machine.emit_assembly(compiled.module), flush=True)
+    os._exit(0)
+
+native.compile_function = print_panel
+getattr(nn, sys.argv[1])(*[np.ones((64, 64), sys.argv[2])] * 2)
+"""
+
+pytestmark = pytest.mark.skipif(not IS_X86, reason="compiles for x86")
 
 # The code is only compiled, so the machine need not have these extensions.
 CPUS = {
@@ -97,6 +119,36 @@ def test_the_inner_loop_is_full_width_and_spills_nothing(name, dtype):
     on_vectors = [line for line in loop if re.search(r"%[xyz]mm", line)]
     assert not [line for line in on_vectors if "(%rsp" in line], "a vector is read from the stack"
     assert not [line for line in on_vectors if line.endswith(")")], "a vector is stored"
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "features", "accumulation"),
+    [
+        ("matmul", "float32", "", r"fmla\s+(v\d+)\.4s, v\d+\.4s, v\d+\.s\[\d\]"),
+        pytest.param("matmul", "float64", "", r"fmla\s+(v\d+)\.2d, v\d+\.2d, v\d+\.d\[\d\]", marks=pytest.mark.slow),
+        pytest.param("matmul_integer", "int8", "+dotprod", r"sdot\s+(v\d+)\.4s", marks=pytest.mark.slow),
+    ],
+    ids=["float32", "float64", "int8"],
+)
+def test_arms_inner_loops_multiply_by_element_and_spill_nothing(function, dtype, features, accumulation, tmp_path):
+    settings = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features, "NUMBANET_SIMD": "neon"}
+    assembly = finish(start("-c", PRINT_FOR_ARM, function, dtype, NUMBA_CACHE_DIR=tmp_path, **settings))
+    loops = [loop for loop in inner_loops(assembly) if sum(line.startswith(("fmla", "sdot")) for line in loop) >= 16]
+    sums = []
+    for loop in loops:
+        products = [re.match(accumulation, line) for line in loop if line.startswith(("fmla", "fmul", "sdot"))]
+        assert all(products)
+        sums.append(len({product[1] for product in products}))
+        assert not [line for line in loop if re.match(r"ld\w+\s+[qdsv{].*\[(sp|x29)", line)], "a vector is reloaded"
+        assert not [line for line in loop if line.startswith("st")], "something is stored"
+    assert max(sums) == TARGETS["neon"].tile_rows * TARGETS["neon"].tile_vectors
+
+
+@pytest.mark.parametrize(("cpu", "has_them"), [("apple-m1", True), ("neoverse-n1", True), ("cortex-a72", False)])
+def test_an_arm_cpus_name_tells_of_its_dot_products(cpu, has_them):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    assert ("+dotprod" in with_implied_features(ARM, cpu, "+neon").split(",")) == has_them
 
 
 def test_no_gradient_joins_the_masks_of_its_registers():

@@ -105,6 +105,7 @@ except KeyboardInterrupt:
 """
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs an interval timer")
 def test_a_call_that_is_interrupted_while_it_compiles_can_be_repeated(tmp_path):
     assert run(INTERRUPTED, NUMBA_CACHE_DIR=tmp_path) == "[0. 1.]"
 

@@ -1,6 +1,5 @@
 """Aligned arrays, each thread's reusable workspace, and the limit on what may be asked for."""
 
-import contextlib
 import ctypes
 import functools
 import math
@@ -17,12 +16,17 @@ from . import cgroups
 _KEPT_BYTES = 256 << 20
 
 
+def _installed_bytes() -> int:
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX, which begins with its own size
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return status[1]
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 @functools.cache
 def _machine_bytes() -> int:
-    limits = [sys.maxsize // 4, *cgroups.memory_limits()]
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    return min(limits)
+    return min([_installed_bytes(), *cgroups.memory_limits()])
 
 
 def memory_limit() -> int:

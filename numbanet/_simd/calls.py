@@ -10,6 +10,7 @@ from llvmlite import ir
 from .emitter import Emitter
 from .memory import local_array
 from .numba_types import traced
+from .target import IS_ARM, IS_X86
 from .values import BOOL, INT64, Pointer, Value, as_value, builder, call_intrinsic, emitting_into, llvm_type
 
 C_INT = 0xFFFFFFFF  # the bits of a word that hold what a C function returns as an `int`
@@ -104,8 +105,10 @@ def deallocate(address: Value) -> None:
 
 @traced
 def spin_hint() -> None:
-    if platform.machine().lower() in ("x86_64", "amd64"):
+    if IS_X86:
         call_intrinsic("llvm.x86.sse2.pause", ir.VoidType())
+    elif IS_ARM:  # Arm's `yield` does nothing on a core with one thread, so wait for the pipeline to drain
+        call_intrinsic("llvm.aarch64.isb", ir.VoidType(), ir.IntType(32)(15))
 
 
 @traced

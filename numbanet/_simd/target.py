@@ -34,7 +34,21 @@ TARGETS = {
 }
 
 
-def _features() -> str:
+IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
+
+_SUM_OF_SQUARES = """
+declare i32 @llvm.vector.reduce.add.v16i32(<16 x i32>)
+define i32 @sum_of_squares(<16 x i8> %bytes) {
+  %words = sext <16 x i8> %bytes to <16 x i32>
+  %squares = mul <16 x i32> %words, %words
+  %sum = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %squares)
+  ret i32 %sum
+}
+"""
+
+
+def _listed_features() -> str:
     if config.CPU_FEATURES is not None:
         return str(config.CPU_FEATURES)
     try:
@@ -42,6 +56,19 @@ def _features() -> str:
     except RuntimeError:  # LLVM cannot read the features on every platform
         return ""
     return ",".join(name for name in features if config.ENABLE_AVX or not name.startswith("+avx"))
+
+
+def with_implied_features(triple: str, cpu: str, listed: str) -> str:
+    """LLVM never lists an Arm CPU's dot products: it knows of them from the CPU's name. So see whether it emits one."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_triple(triple).create_target_machine(cpu, listed)
+    return f"{listed},+dotprod" if "sdot" in machine.emit_assembly(llvm.parse_assembly(_SUM_OF_SQUARES)) else listed
+
+
+def _features() -> str:
+    listed = _listed_features()
+    return with_implied_features(llvm.get_process_triple(), CPU_NAME, listed) if IS_ARM else listed
 
 
 def has_feature(name: str) -> bool:
@@ -55,7 +82,7 @@ def _choose_target() -> Target:
         if forced not in TARGETS:
             raise ValueError(f"NUMBANET_SIMD is {forced!r}; it must be one of {', '.join(TARGETS)}")
         return TARGETS[forced]
-    if platform.machine().lower() in ("aarch64", "arm64"):
+    if IS_ARM:
         return TARGETS["neon"]
     return TARGETS["avx512" if has_feature("avx512f") else "avx2" if has_feature("avx") else "sse"]
 
