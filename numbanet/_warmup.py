@@ -1,9 +1,9 @@
-"""Fills the disk cache ahead of time, by running every operation on problems of each kind that picks its own kernel."""
+"""Fills the disk cache ahead of time, by running operations or a model on each kind of problem that has its kernel."""
 
 import contextlib
 import multiprocessing
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from typing import TextIO
 
@@ -42,6 +42,8 @@ def _warm(name: str, dtype: str) -> None:
     recycler()
     if name in ("conv", "matmul"):  # only a plan packs a matrix in advance, with a kernel that these two share
         plan(matmul, Input((64, 64), dtype), np.ones((64, 64), dtype))
+    if name == "matmul":  # and only packed weights have a kernel for few rows
+        plan(matmul, Input((8, 256), dtype), np.ones((256, 256), dtype))
     for sample in samples(name):
         for problem in _PROBLEMS:
             with contextlib.suppress(UnsupportedError):
@@ -54,7 +56,7 @@ def _show_progress(done: int, total: int, label: str, stream: TextIO) -> None:
     filled = _BAR_WIDTH * done // total
     line = f"[{'#' * filled:.<{_BAR_WIDTH}}] {done}/{total} {label}"
     redraw = stream.isatty()
-    print(f"\r{line:<79}" if redraw else line, end="" if redraw and done < total else "\n", file=stream, flush=True)
+    print(f"\r{line:<79.79}" if redraw else line, end="" if redraw and done < total else "\n", file=stream, flush=True)
 
 
 def warm_up(names: Sequence[str], dtypes: Sequence[str], jobs: int) -> None:
@@ -68,3 +70,19 @@ def warm_up(names: Sequence[str], dtypes: Sequence[str], jobs: int) -> None:
             _show_progress(done, len(work), labels[future], sys.stderr)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def warm_up_model(model: Callable[..., object], feeds: Mapping[str, Mapping[str, np.ndarray]]) -> None:
+    """Run it on each feed that it takes. If it takes none, raise what it says of the last."""
+    refused = 0
+    for done, (label, feed) in enumerate(feeds.items()):
+        _show_progress(done, len(feeds), label, sys.stderr)
+        try:
+            model(**feed)
+        except ValueError:
+            refused += 1
+            if refused == len(feeds):
+                raise
+    recycler()
+    compile_fallbacks()
+    _show_progress(len(feeds), len(feeds), f"the model took {len(feeds) - refused} of these", sys.stderr)
