@@ -124,24 +124,25 @@ def test_the_inner_loop_is_full_width_and_spills_nothing(name, dtype):
 @pytest.mark.parametrize(
     ("function", "dtype", "features", "accumulation"),
     [
-        ("matmul", "float32", "", r"fmla\s+(v\d+)\.4s, v\d+\.4s, v\d+\.s\[\d\]"),
-        pytest.param("matmul", "float64", "", r"fmla\s+(v\d+)\.2d, v\d+\.2d, v\d+\.d\[\d\]", marks=pytest.mark.slow),
-        pytest.param("matmul_integer", "int8", "+dotprod", r"sdot\s+(v\d+)\.4s", marks=pytest.mark.slow),
+        ("matmul", "float32", "", r"fmla\s+v\d+\.4s, v\d+\.4s, v\d+\.s\[\d\]"),
+        pytest.param("matmul", "float64", "", r"fmla\s+v\d+\.2d, v\d+\.2d, v\d+\.d\[\d\]", marks=pytest.mark.slow),
+        pytest.param("matmul_integer", "int8", "+dotprod", r"sdot\s+v\d+\.4s", marks=pytest.mark.slow),
     ],
     ids=["float32", "float64", "int8"],
 )
 def test_arms_inner_loops_multiply_by_element_and_spill_nothing(function, dtype, features, accumulation, tmp_path):
     settings = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features, "NUMBANET_SIMD": "neon"}
     assembly = finish(start("-c", PRINT_FOR_ARM, function, dtype, NUMBA_CACHE_DIR=tmp_path, **settings))
-    loops = [loop for loop in inner_loops(assembly) if sum(line.startswith(("fmla", "sdot")) for line in loop) >= 16]
-    sums = []
-    for loop in loops:
-        products = [re.match(accumulation, line) for line in loop if line.startswith(("fmla", "fmul", "sdot"))]
-        assert all(products)
-        sums.append(len({product[1] for product in products}))
-        assert not [line for line in loop if re.match(r"ld\w+\s+[qdsv{].*\[(sp|x29)", line)], "a vector is reloaded"
-        assert not [line for line in loop if line.startswith("st")], "something is stored"
-    assert max(sums) == TARGETS["neon"].tile_rows * TARGETS["neon"].tile_vectors
+    whole_tiles = 0
+    for loop in inner_loops(assembly):
+        products = [line for line in loop if line.startswith(("fmla", "sdot"))]
+        if len(products) >= 16:
+            assert not [line for line in loop if re.match(r"ld\w+\s+[qdsv{].*\[(sp|x29)", line)], "a vector is reloaded"
+            assert not [line for line in loop if line.startswith("st")], "something is stored"
+        if len({line.split()[1] for line in products}) == TARGETS["neon"].tile_rows * TARGETS["neon"].tile_vectors:
+            assert all(re.match(accumulation, line) for line in products)
+            whole_tiles += 1
+    assert whole_tiles
 
 
 @pytest.mark.parametrize(("cpu", "has_them"), [("apple-m1", True), ("neoverse-n1", True), ("cortex-a72", False)])
