@@ -1,7 +1,7 @@
 """What is compiled into the user's function: fill a frame, call the server, and allocate the results."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,17 @@ class Operand(NamedTuple):
 
 def is_missing(kind: types.Type) -> bool:
     return isinstance(kind, types.NoneType | types.Omitted)
+
+
+def leaves_of(operands: Iterable[Operand]) -> list[Operand]:
+    """With the items of each tuple in its place."""
+    found = []
+    for operand in operands:
+        if isinstance(operand.kind, types.BaseTuple):
+            found += leaves_of(map(Operand, operand.kind, cgutils.unpack_tuple(builder(), operand.llvm)))
+        else:
+            found.append(operand)
+    return found
 
 
 def check_out(out: types.Type, result: types.Array) -> None:

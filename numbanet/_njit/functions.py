@@ -19,7 +19,7 @@ from .._simd import address_of
 from .._simd.values import INT64, builder, emitting_into, llvm_type
 from . import layout
 from .callables import PLANNABLES, Plannable
-from .frames import Operand, check_out, emit_call, is_missing, on_stack, sizes_of, word
+from .frames import Operand, check_out, emit_call, is_missing, leaves_of, on_stack, sizes_of, word
 from .members import MemberLiteral
 from .results import result_types
 from .sites import Form, Site
@@ -103,13 +103,6 @@ def _is_out(plannable: Plannable, kind: types.Type) -> bool:
     return isinstance(kind, types.Array) if plannable.takes_dtype else not is_missing(kind)
 
 
-def _arrays(form: Form, operand: Operand) -> list[Operand]:
-    if form[0] == "tuple":
-        items = map(Operand, operand.kind, cgutils.unpack_tuple(builder(), operand.llvm))
-        return [array for parts in zip(form[1:], items) for array in _arrays(*parts)]
-    return [operand] if form[0] == "array" else []
-
-
 def _define(plannable: Plannable) -> None:
     function, PLANNABLES[plannable.name] = plannable.function, plannable
 
@@ -142,7 +135,8 @@ def _define(plannable: Plannable) -> None:
             key = [site.digest, *itertools.chain(*parts)]
             text = context.insert_const_string(emit.module, site.text.decode())
             target = {layout.SITE: word(text), layout.KEY: address_of(on_stack(key)), layout.KEY_WORDS: len(key)}
-            inputs = [array for name, form in site.arguments.items() for array in _arrays(form, operands[name])]
+            inputs = leaves_of(operands[name] for name in site.arguments if name != plannable.out)
+            inputs = [x for x in inputs if isinstance(x.kind, types.Array)]
             given = out if out and _is_out(plannable, out.kind) else None
             is_tuple = isinstance(result := sig.return_type, types.BaseTuple)
             results = [

@@ -22,7 +22,18 @@ from .._plans.plans import Plan
 from .._simd import address_of, pointer_at, when
 from .._simd.values import BOOL, Value, builder, emitting_into
 from . import layout
-from .frames import Operand, check_out, emit_call, emit_raise, is_missing, on_stack, result_shapes, sizes_of, word
+from .frames import (
+    Operand,
+    check_out,
+    emit_call,
+    emit_raise,
+    is_missing,
+    leaves_of,
+    on_stack,
+    result_shapes,
+    sizes_of,
+    word,
+)
 from .records import OpenRecord, Record
 
 _Form = tuple[str, int]  # an array's dtype and number of axes
@@ -44,6 +55,10 @@ def _array_type(form: _Form) -> types.Array:
     if form[0] in ("float16", "bfloat16"):
         raise TypingError(f"njit code has no arrays of {form[0]}: plan for float32 or float64")
     return types.Array(from_dtype(np.dtype(form[0])), form[1], "C")
+
+
+def _flattened(kinds: Sequence[types.Type]) -> list[types.Type]:
+    return [leaf for kind in kinds for leaf in (_flattened(kind) if isinstance(kind, types.BaseTuple) else [kind])]
 
 
 class PlanType(types.Callable):
@@ -68,10 +83,11 @@ class PlanType(types.Callable):
         return _nested(self.structure, operands.__getitem__, joined).llvm
 
     def get_call_type(self, context: Any, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
-        names = [*(f"input{index}" for index in range(len(self.inputs))), "out"]
-        if set(kws) - {"out"} or not len(names) - 1 <= len(args) <= len(names) - len(kws):
-            raise TypingError(f"the plan takes {len(self.inputs)} array(s) and optionally out")
-        *inputs, out = (*args, kws.get("out", types.Omitted(None)))[: len(names)]
+        out = kws.get("out", types.Omitted(None))
+        if args and not kws and len(_flattened(args[:-1])) == len(self.inputs):
+            args, out = args[:-1], args[-1]
+        if set(kws) - {"out"} or len(inputs := _flattened(args)) != len(self.inputs):
+            raise TypingError(f"the plan takes {len(self.inputs)} array(s), which may be in tuples, and optionally out")
         for index, (given, planned) in enumerate(zip(inputs, map(_array_type, self.inputs))):
             if not isinstance(given, types.Array) or given.ndim != planned.ndim:
                 raise TypingError(f"input {index} is {given}, but the plan takes an array with {planned.ndim} axes")
@@ -83,8 +99,9 @@ class PlanType(types.Callable):
             if not isinstance(self.structure, int):
                 raise TypingError("in njit code, a plan with several results takes no out")
             check_out(out, result)
+        names = [*(f"input{index}" for index in range(len(args))), "out"]
         parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None) for name in names]
-        call = signature(result if is_missing(out) else out, *inputs, out, recvr=self)
+        call = signature(result if is_missing(out) else out, *args, out, recvr=self)
         return call.replace(pysig=inspect.Signature(parameters))
 
     def get_call_signatures(self) -> tuple[list[Any], bool]:
@@ -196,9 +213,10 @@ def _check_cast(context: Any, record: Value, index: int, given: Operand, cast: O
 
 @lower_builtin(PlanType, PlanType, types.VarArg(types.Any))
 def _lower_call(context: Any, emit: Any, sig: Any, values: Any) -> Any:
-    plan, *inputs, out = map(Operand, sig.args, values)
+    plan, *groups, out = map(Operand, sig.args, values)
     temporaries = []
     with emitting_into(emit):
+        inputs = leaves_of(groups)
         record = word(cgutils.create_struct_proxy(plan.kind)(context, emit, plan.llvm).record)
         for index, (given, planned) in enumerate(zip(inputs, map(_array_type, plan.kind.inputs))):
             if given.kind.dtype != planned.dtype:
