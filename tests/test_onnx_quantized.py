@@ -66,7 +66,8 @@ def test_a_network_stays_in_eight_bits_through_pooling_sums_and_concatenation(ac
     names = operations_of(model)
     assert names.count("conv_integer") == 4 and not FLOAT_PRODUCTS & set(names)
     assert (names.count("dequantize"), names.count("quantize")) == (3, 2)  # for the sum, and at both ends
-    assert [row.operation for row in model.profile(normal(2, 3, 10, 12)) if row.operation.startswith("add")] == []
+    steps = [row.operation for row in model.profile(normal(2, 3, 10, 12))]
+    assert all(step.startswith("conv_integer") for step in steps if "add" in step)
 
 
 def test_arrays_of_different_scales_are_requantised_before_they_are_concatenated():

@@ -78,19 +78,23 @@ def _as_constant(q: Array) -> Array:
 
 
 class _NativeBytes:
-    """Bytes that are quantised only to be dequantised get the signedness that the micro-kernel takes."""
+    """Quantises to the signedness that the micro-kernel takes. Only readers other than `dequantize` get the other."""
 
     def __init__(self) -> None:
-        self._made: dict[Node, Array] = {}
+        self._native: dict[Array, Array] = {}
 
     def __call__(self, node: Node, uses: Uses) -> Array | None:
-        found = _bytes_behind(node.results[0])
-        source = found and made_by(found[0], "quantize")
-        if not (found and source and (grid := _grid_of(source))) or found[0].dtype == BYTE_PRODUCTS.left:
+        if node.name not in ("quantize", "dequantize") or not (grid := _grid_of(node)):
             return None
-        if source not in self._made:
-            self._made[source] = quantize(source.arguments["x"], *_flipped(grid), dtype=BYTE_PRODUCTS.left.name)
-        return dequantize(self._made[source], *_flipped(found[1]))
+        x, dtype = operands(node)[0], grid.zero_point.dtype
+        if node.name == "dequantize":
+            return dequantize(self._native[x], *_flipped(grid)) if x in self._native else None
+        if dtype == BYTE_PRODUCTS.left:
+            return None
+        native = quantize(x, *_flipped(grid), dtype=BYTE_PRODUCTS.left.name)
+        foreign = native.astype(dtype) ^ np.uint8(0x80).astype(dtype)
+        self._native[foreign] = native
+        return foreign
 
 
 def _flipped(grid: _Grid) -> _Grid:

@@ -24,7 +24,7 @@ from ..sinks import IntegerSink
 from ..tile import TILE_ROWS, offset_at, panel_width
 from .words import WORD, flip_for
 
-_MOST_INPUTS = 14
+_MOST_INPUTS = 24
 _WIDTH = panel_width(INT32)
 # The words by which the micro-kernel describes a tile: sizes, each row's first cell in the result, and addresses.
 _OWN_ADDRESS, _ROWS, _COLUMN, _COLUMNS, _RESULT, _CELLS = range(6)
