@@ -117,6 +117,13 @@ def test_groups_in_float64_and_past_the_cache(data_format):
     check_groups((2, 96, 128, 128), 8, data_format)
 
 
+def test_an_outlier_that_the_sums_start_from_cancels_nothing():
+    x = np.full((1, 128, 128, 2), 0.3, np.float32)
+    x[0, 0, 0] = 1000.7
+    expected = reference(x, x, np.ones(1), 0, (1, 2))[0]
+    assert_close([nn.group_norm(x, 2, data_format="NHWC")], [expected], "float32")
+
+
 def test_the_bits_of_a_group_norm_do_not_depend_on_the_cores(monkeypatch):
     x, results = normal(8, 50, 50, 24), []
     for cores in 1, 16:

@@ -55,7 +55,8 @@ def _operand_axes(node: Node, axis: int, size: int) -> list[int | None] | None:
         ends = (
             own for own in range(x.ndim) if are_equal(math.prod(x.shape[: own + 1]), math.prod(y.shape[: axis + 1]))
         )
-        return next(([own] for own in ends if are_equal(x.shape[own] // size * size, x.shape[own])), None)
+        whole = next((own for own in ends if are_equal(x.shape[own] // size * size, x.shape[own])), None)
+        return None if whole is None else [whole]
     if node.name in ("layer_norm", "rms_norm") and axis not in axes_of(node):
         return [axis, None, None][: len(arrays)]
     if node.name == "matmul" and min(arrays[0].ndim, arrays[1].ndim) > 1 and axis < y.ndim - 1:

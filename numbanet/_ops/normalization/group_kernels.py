@@ -157,8 +157,7 @@ def _sweep_units(task: int, inputs: Any, results: Any, work: Any, units: Units, 
         sums = [each + unit * summing.parts * 2 * sweep.period for each in work[1:]]
         with when(units.stages & SUM != 0):
             for part in loop(share, summing.tasks, units.shares):
-                for dy, own in zip([None, *upstream], sums):
-                    sum_part(part, x, dy, x, own, sweep, summing.per_task)
+                sum_part(part, x, [None, *upstream], x, sums, sweep, summing.per_task)
         with when(units.stages & TABULATE != 0):
             first = unit * units.groups % groups.per_sample * groups.channels
             for number in loop(share * units.groups // units.shares, (share + 1) * units.groups // units.shares):

@@ -6,6 +6,7 @@ with a short period, and the tables repeat their numbers so that they line up wi
 
 import inspect
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from ..._runtime.jit import In, Kernel, Out, kernel
 from ..._simd import (
     Pointer,
     Variable,
+    Vector,
     convert,
     fetch,
     fma,
@@ -40,10 +42,13 @@ from ..._simd.runs import filled
 _LEAST_PIXELS = 16  # worth a run of their own
 _LEAST_PERIOD, _LONG_PERIOD = 64, 256  # slots in a table, for small arrays and for large ones
 _PERIOD_LANES = 16  # a repeated period is a multiple of this, so that it ends with a whole vector
-_ROW_GROUP = 8  # rows summed in registers
-_LEAST_ROWS = 8 * _ROW_GROUP  # in a task, each of which leaves two rows of sums to add up
+_ROW_GROUP = 16  # rows summed in registers
+_LEAST_ROWS = 4 * _ROW_GROUP  # in a task, each of which leaves two rows of sums to add up
 _RUN_AHEAD = 1024  # elements that a prefetch is ahead
-_SUMMED_PER_CYCLE = 2  # elements
+_SUMMED_PER_CYCLE = 4  # elements
+
+Factors = Sequence[Pointer | None]
+Sums = Sequence[Pointer]
 
 
 @dataclass(frozen=True)
@@ -123,70 +128,88 @@ def map_channels(task: int, arrays: Any, y: Out, tables: In, sweep: Sweep, formu
 
 
 class _Sums:
-    """Σa and Σa·(x - centre) in float64, lane by lane. Without `dy`, a is x - centre too."""
+    """For each of `dys`, Σa and Σa·(x - centre) in float64, lane by lane. Here a is that dy, or for None x - centre."""
 
-    def __init__(self, x: Pointer, dy: Pointer | None, centres: Any, initial: list[Any]) -> None:
-        self._x, self._dy, self._centres, self.totals = x, dy, centres, [Variable(value) for value in initial]
+    def __init__(self, x: Pointer, dys: Factors, centres: Vector, initial: list[Vector]) -> None:
+        self._x, self._dys, self._centres, self.totals = x, dys, centres, [Variable(value) for value in initial]
 
-    def add(self, offset: Any, live: Any, ahead: Any) -> None:
-        """Meanwhile, prefetch `ahead` elements further on."""
-        width, (plain, weighted) = self._centres.lanes, self.totals
-        distance = convert(load(self._x + offset, live, self._centres, width), float) - convert(self._centres, float)
-        a = distance if self._dy is None else convert(load(self._dy + offset, live, 0, width), float)
-        for array in [self._x] if self._dy is None else [self._x, self._dy]:
-            fetch(array + (offset + ahead), width, 1)
-        plain.value, weighted.value = plain.value + a, fma(a, distance, weighted.value)
+    def add(self, first: int, step: int, count: int, live: int | None, ahead: int) -> None:
+        """A few vectors, `step` apart. Meanwhile, prefetch `ahead` elements further on.
+
+        They are summed in their own dtype, around the first of them: an outlier then cancels the digits of only a few.
+        """
+        x, centres, width = self._x, self._centres, self._centres.lanes
+        origin, local = load(x + first, live, centres, width), [Variable(filled(0, x, width)) for _ in self.totals]
+        origin = where(abs(origin) < math.inf, origin, centres)
+        for at in loop(first, first + count * step, step):
+            distance = load(x + at, live, centres, width) - origin
+            for dy, plain, weighted in zip(self._dys, local[::2], local[1::2]):
+                a = distance if dy is None else load(dy + at, live, 0, width)
+                plain.value, weighted.value = plain.value + a, fma(a, distance, weighted.value)
+            for array in [x, *[dy for dy in self._dys if dy is not None]]:
+                fetch(array + (at + ahead), width, 1)
+        shift, sums = convert(origin, float) - convert(centres, float), [convert(each.value, float) for each in local]
+        for index, dy in enumerate(self._dys):
+            plain, weighted = sums[2 * index : 2 * index + 2]
+            whole = fma(shift, convert(count, float), plain) if dy is None else plain
+            self.totals[2 * index].value += whole
+            self.totals[2 * index + 1].value += fma(shift, plain + whole if dy is None else plain, weighted)
 
 
-def _sum_pieces(first: Any, end: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer, sweep: Sweep) -> None:
+def _sum_runs(task: int, x: Pointer, dys: Factors, centres: Pointer, sums: Sums, sweep: Sweep, per_task: int) -> None:
     """The pieces of all runs are numbered in the order of memory."""
-    width, pieces = 4 * lanes(sums), sweep.pieces
-    for part in loop(first, end):
+    width, pieces = 4 * lanes(sums[0]), sweep.pieces
+    for part in loop(task * per_task, minimum((task + 1) * per_task, sweep.size // sweep.run * pieces)):
         row, piece = part // pieces, part % pieces
-        channel = row % sweep.channels
-        running = _Sums(x, dy, filled(centres[channel], x, width), [filled(0, sums, width)] * 2)
-        for i, live in spans(minimum(sweep.run - piece * CHUNK, CHUNK), width):
-            running.add(row * sweep.run + piece * CHUNK + i, live, _RUN_AHEAD // 2)
-        for which, total in enumerate(running.totals):
-            sums[((row // sweep.channels * pieces + piece) * 2 + which) * sweep.period + channel] = sum_lanes(
-                total.value
-            )
+        channel, start = row % sweep.channels, row * sweep.run + piece * CHUNK
+        end = minimum(start + CHUNK, (row + 1) * sweep.run)
+        whole = end - (end - start) % width
+        running = _Sums(x, dys, filled(centres[channel], x, width), [filled(0, sums[0], width)] * 2 * len(dys))
+        for group in loop(start, whole, _ROW_GROUP * width):
+            running.add(group, width, minimum((whole - group) // width, _ROW_GROUP), None, _RUN_AHEAD // 2)
+        with when(whole < end):
+            running.add(whole, width, 1, end - whole, _RUN_AHEAD // 2)
+        for target, total in zip(_rows_of(sums, row // sweep.channels * pieces + piece, sweep), running.totals):
+            target[channel] = sum_lanes(total.value)
 
 
-def _sum_runs(task: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer, sweep: Sweep, per_task: Any) -> None:
-    end = minimum((task + 1) * per_task, sweep.size // sweep.run * sweep.pieces)
-    _sum_pieces(task * per_task, end, x, dy, centres, sums, sweep)
+def _rows_of(sums: Sums, part: int, sweep: Sweep) -> list[Pointer]:
+    return [each + (2 * part + which) * sweep.period for each in sums for which in range(2)]
 
 
-def _sum_periods(task: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer, sweep: Sweep, per_task: Any) -> None:
-    width, period = 4 * lanes(sums), sweep.period
-    start, targets = task * per_task * period, [sums + (2 * task + which) * period for which in range(2)]
+def _sum_periods(
+    task: int, x: Pointer, dys: Factors, centres: Pointer, sums: Sums, sweep: Sweep, per_task: int
+) -> None:
+    width, period = 4 * lanes(sums[0]), sweep.period
+    start, targets = task * per_task * period, _rows_of(sums, task, sweep)
     end = minimum(start + per_task * period, sweep.size)
-    for i, live in spans(2 * period, lanes(sums)):
-        store(targets[0] + i, 0, live)
+    for i, live in spans(2 * period, lanes(sums[0])):
+        for target in targets[::2]:
+            store(target + i, 0, live)
     ahead = where(period <= _RUN_AHEAD, _ROW_GROUP * period, _RUN_AHEAD // _ROW_GROUP)  # the next group, or along a row
     for group in loop(start, end, _ROW_GROUP * period):
         stop = minimum(group + _ROW_GROUP * period, end)
-        whole = stop - (stop - group) % period
+        rows, rest = (stop - group) // period, (stop - group) % period
         for i, live in spans(period, width):
             initial = [load(target + i, live, 0, width) for target in targets]
-            running = _Sums(x, dy, load(centres + i, live, 0, width), initial)
-            for row in loop(group, whole, period):
-                running.add(row + i, live, ahead)
-            with when(whole < stop):
-                running.add(whole + i, stop - whole - i, ahead)
+            running = _Sums(x, dys, load(centres + i, live, 0, width), initial)
+            with when(rows > 0):
+                running.add(group + i, period, rows, live, ahead)
+            with when(i < rest):
+                running.add(stop - rest + i, period, 1, rest - i, ahead)
             for target, total in zip(targets, running.totals):
                 store(target + i, total.value, live)
 
 
 @traced
-def sum_part(task: Any, x: Pointer, dy: Any, centres: Pointer, sums: Pointer, sweep: Sweep, per_task: Any) -> None:
-    (_sum_periods if sweep.order.is_periodic else _sum_runs)(task, x, dy, centres, sums, sweep, per_task)
+def sum_part(task: int, x: Pointer, dys: Factors, centres: Pointer, sums: Sums, sweep: Sweep, per_task: int) -> None:
+    """One pass fills an array of `sums` for each of `dys`."""
+    (_sum_periods if sweep.order.is_periodic else _sum_runs)(task, x, dys, centres, sums, sweep, per_task)
 
 
 @kernel
 def sum_channels(task: int, x: In, dy: Any, centres: In, sums: Out, sweep: Sweep, per_task: int) -> None:
-    sum_part(task, x, dy, centres, sums, sweep, per_task)
+    sum_part(task, x, (dy,), centres, (sums,), sweep, per_task)
 
 
 class PartialSums(NamedTuple):

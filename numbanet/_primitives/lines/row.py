@@ -48,7 +48,7 @@ class Row(Block):
         for at in stream(count, self.dtype):
             element = self._element(at._replace(start=first + at.start))
             for array in self.inputs:
-                fetch(array + (element.place.start + self._ahead), at.width)
+                fetch(array + (element.place.start + self._ahead), at.width, 1)
             yield element
 
     @contextmanager
