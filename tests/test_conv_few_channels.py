@@ -1,18 +1,24 @@
 """The FFT whose lanes lie inside one tile: large kernels on images, signals and volumes of few channels."""
 
+import sys
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.ndimage
 from numpy.lib.stride_tricks import sliding_window_view
 
 import numbanet as nn
 from numbanet._core import calls, dispatch
 from numbanet._core.dispatch import Estimate
+from numbanet._core.program import Program
 from numbanet._ops.conv import choice
+from numbanet._ops.conv.planar import recipes
 
 from .conv_reference import FILTER_ORDERS, Case, in_format
 from .test_conv_promises import PROMISES, blur, gaussian, pick, rough_data, rough_weights, used_shares
+from .test_memory_safety import fenced_results
 
 
 @pytest.fixture
@@ -29,6 +35,7 @@ def random(request, monkeypatch):
     monkeypatch.setattr(dispatch, "_cheapest", forced)
     monkeypatch.setattr(choice, "_WORTH_TRANSFORMING", 0)
     monkeypatch.setattr(choice, "_FEW_TERMS", 0)
+    monkeypatch.setattr(recipes, "_TAPS_PER_RETRY", 20)  # so that these small kernels meet every number of retries
     monkeypatch.setattr(calls, "_recent", {})
     return random
 
@@ -78,6 +85,17 @@ def test_whole_numbers_are_summed_exactly(random, dtype):
         w = random.integers(-99, 100, case.w_shape)
         y = nn.conv(in_format(x, data_format), w, data_format=data_format, **case.options)
         np.testing.assert_array_equal(y, in_format(case.forward(x, w), data_format).astype(y.dtype), repr(case))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint16"])
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+def test_no_access_beyond_an_array(random, dtype):
+    for attempt in range(20):
+        case, data_format = random_case(random), pick(random, "NCHW", "NHWC")
+        x, w = random.integers(9, size=case.x_shape).astype(dtype), random.random(case.w_shape, np.float32)
+        arguments = {"x": in_format(x, data_format), "w": w, "data_format": data_format, **case.options}
+        (y,) = fenced_results(SimpleNamespace(function=nn.conv), arguments, attempt % 2)
+        np.testing.assert_allclose(y, in_format(case.forward(x, w), data_format), rtol=1e-4, err_msg=repr(case))
 
 
 def test_whole_numbers_too_large_to_round_to_are_summed_directly(random):
@@ -137,6 +155,17 @@ def test_black_regions_and_nan_need_no_direct_sum():
     x[100:200, 50:220], x[250, 250] = 0, np.nan
     expected = window_sums(x.astype(float), disc.astype(float))
     np.testing.assert_allclose(blur(x, disc), expected, rtol=6.1e-8, atol=0)
+
+
+def test_the_sky_between_stars_needs_no_direct_sum(monkeypatch):
+    only_if = Program.only_if
+    monkeypatch.setattr(Program, "only_if", lambda program, flag: only_if(program, program.new_flag()))  # never raised
+    monkeypatch.setattr(calls, "_recent", {})
+    random = np.random.default_rng(0)
+    x, w = random.uniform(1, 2, (200, 260)), random.standard_normal((41, 41))
+    x[20, 30], x[100, 200], x[180, 40] = 1e4, -1e7, 1e10
+    bounds = 1e-12 * scipy.ndimage.maximum_filter(abs(x), w.shape) * abs(w).sum()
+    assert (abs(blur(x, w) - window_sums(x, w)) <= bounds).all()
 
 
 @pytest.mark.parametrize(

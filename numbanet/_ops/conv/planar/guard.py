@@ -4,10 +4,14 @@ No output exceeds (the largest |x| in its window)·Σ|w|, so one that stands far
 promises, whatever its window holds. Only if a tile has other outputs is it read again, to note which kinds of cell
 each window holds. Then zeros and NaN are written as such, and the boxes of outputs still in doubt are marked for a
 direct sum. NaN, infinity and values near overflow are *poison*: they are transformed as zeros.
+
+A direct sum of a large kernel costs many transforms. So where windows are too faint beside the tile's brightest cells,
+as the sky is between stars, those cells become poison too, and another *attempt* writes the windows without any.
 """
 
 import math
 import operator
+from collections.abc import Iterator
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -29,6 +33,7 @@ from ...._simd import (
     loop,
     maximum,
     minimum,
+    repeat,
     rint,
     splat,
     sqrt,
@@ -61,6 +66,7 @@ class Guard(NamedTuple, Generic[Array]):
     is_exact: bool  # whether the data is whole numbers, whose sums with whole weights must be exact
     of_window: float  # the two promises, as shares
     of_output: float
+    retries: int
     kernel: Three
     kinds: Array  # a byte for each cell of a tile
     marks: Array
@@ -93,14 +99,45 @@ class FilterTally:
         tallies[_LEAST], tallies[_FRACTIONS] = fold_lanes(minimum, self._least.value), sum_lanes(self._fractions.value)
 
 
+class Attempt(NamedTuple):
+    ceiling: float  # above which a cell is poison
+    is_first: bool
+    is_last: bool
+    next_ceiling: Variable  # 0, until an output is left to another attempt
+
+
+def attempts(guard: Guard[Pointer]) -> Iterator[Attempt]:
+    ceiling, number = Variable(_CEILING), Variable(0)
+    for stop_if in repeat():
+        attempt = Attempt(ceiling.value, number.value == 0, number.value == guard.retries, Variable(0.0))
+        yield attempt
+        stop_if(attempt.next_ceiling.value == 0)
+        ceiling.value, number.value = minimum(ceiling.value, attempt.next_ceiling.value), number.value + 1
+
+
+def stretches(attempt: Attempt, count: int, kinds: Pointer) -> Iterator[tuple[int, int]]:
+    """The start and the length of each part of a run of outputs that an attempt writes."""
+    start = Variable(0)
+    for is_done in repeat():
+        end = Variable(where(attempt.is_first, count, start.value))
+        for stop_if in repeat():
+            stop_if(end.value == count)
+            stop_if(kinds[end.value] & _POISON != 0)
+            end.value += 1
+        with when(end.value > start.value):
+            yield start.value, end.value - start.value
+        start.value = end.value + 1
+        is_done(start.value >= count)
+
+
 class TileTally:
-    def __init__(self, guard: Guard[Pointer]) -> None:
-        self._guard = guard
+    def __init__(self, guard: Guard[Pointer], attempt: Attempt) -> None:
+        self._guard, self.attempt = guard, attempt
         self.peak, self.squares, self.poison = (Variable(splat(0, FLOAT64)) for _ in range(3))
 
     def add(self, x: Vector) -> Vector:
         """What is transformed in place of `x`."""
-        is_kept = (abs(x) <= _CEILING) | ~self._guard.is_on
+        is_kept = (abs(x) <= self.attempt.ceiling) | ~self._guard.is_on
         x, self.poison.value = where(is_kept, x, 0), where(is_kept, self.poison.value, 1)
         self.peak.value, self.squares.value = maximum(self.peak.value, abs(x)), fma(x, x, self.squares.value)
         return x
@@ -110,7 +147,7 @@ class Judge:
     """Of one filter's outputs in one tile."""
 
     def __init__(self, guard: Guard[Pointer], tile: TileTally, tallies: Pointer, channels: int) -> None:
-        self._guard, self._tallies, self._least_cell = guard, tallies, Variable(math.inf)
+        self._guard, self._attempt, self._tallies, self._least_cell = guard, tile.attempt, tallies, Variable(math.inf)
         peak, total, norms = (
             where(size > 0, maximum(size, _TINY), size)
             for size in (fold_lanes(maximum, tile.peak.value), tallies[_TOTAL], tallies[_NORMS])
@@ -122,7 +159,8 @@ class Judge:
         is_whole = guard.is_exact & (tallies[_FRACTIONS] == 0)
         self._is_hopeless = ~(total <= _CEILING) | is_whole & (noise >= 0.25)
         self._noise = where(is_whole, 0, noise)
-        self._doubts_all = self._is_hopeless | any_lane(tile.poison.value != 0)
+        self._large_enough = self._noise / guard.of_window / maximum(total, _TINY)
+        self._doubts_all = self._is_hopeless | ~tile.attempt.is_first | any_lane(tile.poison.value != 0)
         self.rounding = where(is_whole, _ROUNDING, 0.0)
         self.has_read = Variable(False)
 
@@ -135,14 +173,14 @@ class Judge:
     ) -> None:
         """Leave the kinds of cell that each window holds where the window begins."""
         kinds, steps, least = self._guard.kinds, dense_steps((1, *plane.size), 1), Variable(splat(math.inf, run))
-        large_enough = self._noise / self._guard.of_window / maximum(self._tallies[_TOTAL], _TINY)
+        large_enough, ceiling = self._large_enough, self._attempt.ceiling
         for channel in loop(channels):
             for cell, _ in read_runs(plane, source, x + channel * source.channel_step, first, run):
                 for column in loop(0, plane.columns, LANES):
                     value, place = load(run + column), kinds + dot(cell, steps[1:]) + column
                     size = where(value == 0, math.inf, abs(value))
                     least.value = minimum(least.value, size)
-                    tests = value != 0, abs(value) >= large_enough, value < 0, abs(value) > _CEILING, isnan(value)
+                    tests = value != 0, abs(value) >= large_enough, value < 0, abs(value) > ceiling, isnan(value)
                     kind = sum(where(holds, 1 << bit, 0) for bit, holds in enumerate(tests))
                     store(place, convert(kind, kinds) | where(channel == 0, 0, load(place, width=LANES)))
         for taps, step in zip(self._guard.kernel, steps[1:]):
@@ -166,7 +204,7 @@ class Judge:
     def mend(self, y: Pointer, count: int, kinds: Pointer, first: Four, marks: Pointer) -> bool:
         """Of a run of outputs from `first` on. Returns whether it has marked any."""
         guard, noise, least_weight, found = self._guard, self._noise, self._tallies[_LEAST], Variable(False)
-        least_term = self._least_cell.value * least_weight
+        least_term, attempt = self._least_cell.value * least_weight, self._attempt
         for i in loop(0, count, LANES):
             seen, size = (
                 convert(load(kinds + i, width=LANES), np.int64),
@@ -176,10 +214,12 @@ class Judge:
             is_zero = (seen & _NONZERO == 0) | is_positive & (size + noise < least_term / 2)
             is_faint = (seen & _LARGE_ENOUGH == 0) & (size < noise / guard.of_window)
             is_noisy = ~is_zero & (is_faint | is_positive & (size < noise / guard.of_output))
-            is_nan = seen & _NAN != 0
-            is_spoilt = (
-                (is_noisy | (seen & _POISON != 0) | self._is_hopeless) & ~is_nan & leading_lanes(count - i, LANES)
-            )
+            is_nan, is_poisoned = seen & _NAN != 0, seen & _POISON != 0
+            is_own = ~is_nan & (attempt.is_first | ~is_poisoned) & leading_lanes(count - i, LANES)
+            can_wait = is_noisy & (seen & (_LARGE_ENOUGH | _POISON) == 0) & ~(attempt.is_last | self._is_hopeless)
+            with when(any_lane(can_wait & is_own)):
+                attempt.next_ceiling.value = maximum(attempt.next_ceiling.value, self._large_enough)
+            is_spoilt = (is_noisy | is_poisoned | self._is_hopeless) & ~can_wait & is_own
             store(y + i, where(is_nan, math.nan, where(is_zero, 0, load(y + i, width=LANES))))
             with when(any_lane(is_spoilt)):
                 found.value = True

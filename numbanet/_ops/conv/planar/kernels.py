@@ -34,7 +34,7 @@ from ..problems import Strides
 from ..staging import box_at, dense_steps, dot, place_of
 from ..windows import Boxes
 from .cells import Source, Three
-from .guard import TALLIES, FilterTally, Guard, Judge, TileTally
+from .guard import TALLIES, FilterTally, Guard, Judge, TileTally, attempts, stretches
 from .planes import (
     FLOAT64,
     LANES,
@@ -196,30 +196,32 @@ def _correlate_tile(
     scratch: Scratch[Pointer],
 ) -> bool:
     (group, index), channels, y_steps = split_task(task, tiling.per_group), spectra.channels, tiling.y_strides.pixel[1:]
-    box, tally, found = box_at(tiling.boxes, index), TileTally(guard), Variable(False)
+    box, found = box_at(tiling.boxes, index), Variable(False)
     x += box.first[0] * tiling.sample_step + group * channels * source.channel_step
-    for channel in loop(channels):
-        matrix = scratch.matrices + channel * matrix_elements(plane)
-        _fill(plane, source, x + channel * source.channel_step, box.first[1:], scratch.run, matrix, tally.add)
-        transform_strips(plane, matrix, "forward")
-    for number in loop(group * spectra.filters, (group + 1) * spectra.filters):
-        _synthesise(plane, spectra, number, number == group * spectra.filters, scratch)
-        judge = Judge(guard, tally, spectra.tallies + number * TALLIES, channels)
-        corner = with_shared_bias(place_of(sink, tiling.y_strides, box, number))
-        for cell, offset in runs(plane, box.size[1:]):
-            count, place = minimum(box.size[3] - cell[2], plane.columns), sink_at(corner, dot(cell, y_steps), 0)
-            upcoming = place.data + elements_ahead(plane, y_steps)
-            least = _take_run(
-                plane, scratch.matrices + offset, count, judge.rounding, scratch.outputs, upcoming, y_steps[2]
-            )
-            with when(judge.doubts(least)):
-                with when(~judge.has_read.value):
-                    judge.read_windows(plane, source, x, channels, box.first[1:], scratch.run)
+    for attempt in attempts(guard):
+        tally = TileTally(guard, attempt)
+        for channel in loop(channels):
+            matrix = scratch.matrices + channel * matrix_elements(plane)
+            _fill(plane, source, x + channel * source.channel_step, box.first[1:], scratch.run, matrix, tally.add)
+            transform_strips(plane, matrix, "forward")
+        for number in loop(group * spectra.filters, (group + 1) * spectra.filters):
+            _synthesise(plane, spectra, number, number == group * spectra.filters, scratch)
+            judge = Judge(guard, tally, spectra.tallies + number * TALLIES, channels)
+            corner = with_shared_bias(place_of(sink, tiling.y_strides, box, number))
+            for cell, offset in runs(plane, box.size[1:]):
+                count, place = minimum(box.size[3] - cell[2], plane.columns), sink_at(corner, dot(cell, y_steps), 0)
+                sums, upcoming = scratch.matrices + offset, place.data + elements_ahead(plane, y_steps)
+                least = _take_run(plane, sums, count, judge.rounding, scratch.outputs, upcoming, y_steps[2])
                 kinds = guard.kinds + dot(cell, dense_steps((1, *plane.size), 1)[1:])
-                first = tuple(map(operator.add, box.first, (0, *cell)))
-                with when(~judge.is_settled(count, kinds)):
-                    found.value |= judge.mend(scratch.outputs, count, kinds, first, guard.marks + group)
-            write_matrix(Matrix(scratch.outputs, 0, 1), 1, count, place, (0, y_steps[2]))
+                with when(judge.doubts(least)):
+                    with when(~judge.has_read.value):
+                        judge.read_windows(plane, source, x, channels, box.first[1:], scratch.run)
+                    first = tuple(map(operator.add, box.first, (0, *cell)))
+                    with when(~judge.is_settled(count, kinds)):
+                        found.value |= judge.mend(scratch.outputs, count, kinds, first, guard.marks + group)
+                for start, length in stretches(attempt, count, kinds):
+                    target = sink_at(place, start * y_steps[2], 0)
+                    write_matrix(Matrix(scratch.outputs + start, 0, 1), 1, length, target, (0, y_steps[2]))
     return found.value
 
 

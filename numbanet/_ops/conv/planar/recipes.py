@@ -29,10 +29,11 @@ _LEAST_SIDE = 8
 # For each point of a line: one pass of a transform; the copies of one direction; a product; a twist.
 _PASS_CYCLES, _COPY_CYCLES, _PRODUCT_CYCLES, _TWIST_CYCLES = 4, 18, 6, 4
 # More for each direction, for the share of a task's memory that lies beyond each cache.
-_MISS_CYCLES = {TARGET.cache_bytes: 7, 6 << 20: 40}
+_MISS_CYCLES = {TARGET.cache_bytes: 7, 6 << 20: 80}
 _REREADING_CYCLES = 20  # more for each channel and filter, where the guard has no digits to spare
 _RUN_CYCLES = 45
 _STRIDED_CYCLES = 3  # for each cell of a channel that lies among others
+_TAPS_PER_RETRY, _MOST_RETRIES = 400, 4  # another attempt at a tile takes as long as a direct sum of so many taps
 _FEW_PASSES, _LEAST_WASTE = 4, 1.25  # the latter for overlaps, runs and the wait for the last task
 
 offer_helpers("transform", transform_filter)
@@ -76,6 +77,7 @@ def _emit(problem: Correlation, kernel: Kernel, size: Three, cycles: float, filt
         problem.is_exact,
         of_window,
         of_output,
+        min(problem.taps // _TAPS_PER_RETRY, _MOST_RETRIES),
         problem.kernel[1:],
         program.scratch(math.prod(size) * problem.is_guarded + 2 * lanes(np.uint8), np.uint8),
         marks.data,
