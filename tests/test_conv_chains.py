@@ -49,8 +49,9 @@ class Blocks:
         return self.pick(16, 17, 24, 40, 64, 75, 128, 170)
 
     def depthwise(self, x):
-        kernel = self.pick(1, 2, 3, 5, 7), self.pick(3, 5, 7)
-        return self.layer(x, x.shape[3], kernel, x.shape[3], **self.window(x, kernel, (1, 1, 2)))
+        group = self.pick(*[size for size in (1, 1, 1, 1, 2, 4, 8, 16) if x.shape[3] % size == 0])
+        kernel = self.pick(1, 2, 3, 5, 7), self.pick(3, 5, 7) if group == 1 else 3
+        return self.layer(x, x.shape[3], kernel, x.shape[3] // group, **self.window(x, kernel, (1, 1, 2)))
 
     def strided(self, x, groups=1):
         kernel = self.pick(1, 2, 3), self.pick(1, 3, 4)
@@ -137,6 +138,28 @@ def test_a_block_is_one_step_and_nothing_is_copied_for_it():
     assert kernels("inverted_residual") == (run_chain,)
     assert set(kernels("pyramid")) == {run_chain}
     assert "map_cells" not in [kernel.__name__ for kernel in kernels("excited")]
+
+
+def test_a_single_call_of_a_wide_kernel_or_of_small_groups():
+    chained, ways = 0, ["OIHW", "OHWI", "HWIO"]
+    for seed in range(30):
+        blocks, rng, filter_format = Blocks(seed), np.random.default_rng(seed), ways[seed % 3]
+        x = rng.standard_normal((2, *rng.integers(1, 30, 2), rng.choice([16, 24, 40, 112])), np.float32)
+
+        def conv(x, w, bias, filter_format=filter_format, **options):
+            nonlocal chained
+            w = w.transpose(["OIHW".index(axis) for axis in filter_format])
+            options |= {"filter_format": filter_format, "algorithm": "accurate"}
+            plan, y = (
+                nn.plan(nn.conv, nn.Input(x.shape), w, bias, data_format="NHWC", **options),
+                FUSED(x, w, bias, **options),
+            )
+            chained += plan.kernels == (run_chain,)
+            np.testing.assert_allclose(plan(x), y, atol=1e-5)
+            return y
+
+        np.testing.assert_allclose(blocks("depthwise", conv, x), blocks("depthwise", UNFUSED, x), atol=1e-5)
+    assert chained > 10
 
 
 def test_nan_and_infinity_reach_just_the_outputs_that_see_them():

@@ -17,10 +17,9 @@ from .._core.operation import operation_of
 from .._core.sizes import are_equal, is_open
 from .._core.structures import leaves, map_leaves
 from .._ops.conv.chains.links import (
+    CHANNELWISE,
     DENSE,
-    DEPTHWISE,
-    DEPTHWISE_STRIDES,
-    DEPTHWISE_WIDTHS,
+    LONGEST_REACH,
     MOST_ARRAYS,
     POINTWISE,
     Chain,
@@ -28,9 +27,11 @@ from .._ops.conv.chains.links import (
     Source,
     Weights,
     Window,
+    channelwise_link,
     packed,
+    reach_of,
 )
-from .._ops.conv.chains.planning import conv_chain
+from .._ops.conv.chains.operation import conv_chain
 from .._ops.conv.rules import Sums
 from .._primitives.product.activation import FusedActivation
 from .._primitives.product.costs import MOST_ADDITIONS
@@ -40,7 +41,6 @@ from .readings import details_of, is_mean_of_pixels, upsampling
 
 _LONGEST_CHAIN = 3  # longer ones repeat too many rows where two bands meet
 _MOST_SOURCES = MOST_ARRAYS - _LONGEST_CHAIN - 1  # beside an addend for each link, and a gate
-_LONGEST_REACH = 64  # of a window, its stride or its padding, since a buffer holds all that lies between the taps
 _FEW_TERMS = 49  # with more, a transform may save most of the multiplications of a window that has no stride
 _AS_HWIO = {FilterFormat.OIHW: (2, 3, 1, 0), FilterFormat.OHWI: (1, 2, 3, 0), FilterFormat.HWIO: (0, 1, 2, 3)}
 
@@ -74,17 +74,15 @@ def _window(node: Node, sums: Sums) -> Window | None:
     padding = node.arguments["padding"] if is_open(*before, *after) else tuple(zip(before, after))
     if is_open(*leaves(padding), *stride, *dilation):
         return None
-    reaches = *stride, *[axis.span for axis in sums.geometry.axes], *[x for x in before + after if not is_open(x)]
-    return Window(kernel, stride, padding, dilation) if max(reaches) <= _LONGEST_REACH else None
+    window = Window(kernel, stride, padding, dilation)
+    return window if max([reach_of(window), *[x for x in before + after if not is_open(x)]]) <= LONGEST_REACH else None
 
 
 def _link(sums: Sums, window: Window, has_addend: bool) -> Link | None:
     geometry, width = sums.geometry, lanes(sums.dtype)
     link = Link(DENSE, geometry.w.inputs * geometry.groups, geometry.w.outputs, geometry.groups, window)
-    if link.groups == link.channels == link.filters >= width:
-        is_unrolled = window.kernel[1] in DEPTHWISE_WIDTHS and window.stride[1] in DEPTHWISE_STRIDES
-        fits = is_unrolled and window.dilation[1] == 1 and not has_addend
-        return link._replace(kind=DEPTHWISE, groups=1) if fits else None
+    if channelwise := channelwise_link(link.channels, link.filters, link.groups, window, sums.dtype):
+        return None if has_addend else channelwise
     may_transform = geometry.w.taps > 1 and max(window.stride) == 1 and link.depth > _FEW_TERMS
     is_thin = 2 * link.filters < width * link.groups and geometry.w.taps > 1  # the lanes do better along the rows
     return None if may_transform or is_thin or link.depth > MOST_ADDITIONS else link
@@ -145,13 +143,13 @@ def _can_follow(draft: _Draft, link: Link) -> bool:
     before = draft.layers[-1].link
     if len(draft.layers) == _LONGEST_CHAIN or before.groups > 1:
         return False
-    return link.kind == DEPTHWISE or (before.kind == DEPTHWISE and link.window == POINTWISE)
+    return link.kind == CHANNELWISE or (before.kind == CHANNELWISE and link.window == POINTWISE)
 
 
 def _is_worthwhile(draft: _Draft) -> bool:
     """A lone product of whole panels is as fast without a chain."""
     link, _, addend = draft.layers[0]
-    is_narrow = link.kind == DEPTHWISE or link.filters // link.groups % panel_width(draft.y.dtype) != 0
+    is_narrow = link.kind == CHANNELWISE or link.filters // link.groups % panel_width(draft.y.dtype) != 0
     reads_in_place = len(draft.sources) > 1 or any(image and image.shift for image in (*draft.sources, addend))
     return len(draft.layers) > 1 or is_narrow or reads_in_place or draft.gate is not None
 
@@ -185,7 +183,7 @@ def _drafts(nodes: Sequence[Node], outputs: Sequence[object]) -> dict[Value, _Dr
             else:
                 drafts[y] = _begin(layer, x, y, len(readers[x]) == 1)
     for y, draft in drafts.items():
-        if draft.layers[-1].link.kind == DEPTHWISE:
+        if draft.layers[-1].link.kind == CHANNELWISE:
             draft.mean = next((node.results[0] for node in readers[y] if node and is_mean_of_pixels(node)), None)
     return {y: draft for y, draft in drafts.items() if _is_worthwhile(draft)}
 

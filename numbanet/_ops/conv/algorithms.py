@@ -1,6 +1,7 @@
 """The candidates of each algorithm that sums directly. The first of each takes any problem."""
 
 from ..._core.enums import BwdDataConvAlg, BwdFilterConvAlg, DataFormat, FwdConvAlg
+from .chains.alone import CHANNELWISE_CHAIN
 from .choice import offer_algorithm
 from .direct.sliding import SLIDING_WINDOW
 from .direct.stencil import STENCIL
@@ -17,7 +18,9 @@ offer_algorithm(FwdConvAlg.IMPLICIT_GEMM, WITHOUT_TABLE, PLAIN_PRODUCT)
 offer_algorithm(FwdConvAlg.IMPLICIT_PRECOMP_GEMM, WITH_TABLE)
 offer_algorithm(FwdConvAlg.GEMM, PATCHES_AS_COLUMNS, data_formats=[DataFormat.NCHW])
 offer_algorithm(FwdConvAlg.GEMM, PATCHES_AS_ROWS, data_formats=[DataFormat.NHWC])
-offer_algorithm(FwdConvAlg.DIRECT, SLIDING_WINDOW, STENCIL)
+offer_algorithm(FwdConvAlg.DIRECT, SLIDING_WINDOW)
+offer_algorithm(FwdConvAlg.DIRECT, CHANNELWISE_CHAIN, data_formats=[DataFormat.NHWC])
+offer_algorithm(FwdConvAlg.DIRECT, STENCIL)
 
 offer_algorithm(BwdDataConvAlg.CUDNN_ALGO_0, SCATTER)
 offer_by_phases(BwdDataConvAlg.CUDNN_ALGO_1, WITH_TABLE, SLIDING_WINDOW, STENCIL)

@@ -78,7 +78,7 @@ def _by_phases(key: Key, problem: Correlation, kernel: Kernel) -> list[Recipe]:
     numbers = np.arange(problem.taps).reshape(problem.kernel)
     taps = [numbers[np.ix_(*[phase.taps for phase in phases])].ravel() for phases in combinations]
     used = [tap for some in taps for tap in some.tolist()]
-    order = (*used, *sorted(set(range(problem.taps)) - set(used)))
+    order = np.array([*used, *sorted(set(range(problem.taps)) - set(used))])
     strides = problem.y_strides._replace(
         pixel=tuple(step * min(a.stride, a.size) for step, a in zip(steps, problem.axes))
     )

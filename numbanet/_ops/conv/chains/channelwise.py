@@ -1,4 +1,4 @@
-"""The stages in which a channel of the result needs only the same channel of the source."""
+"""The stages in which a channel of the result needs only its own, or a few beside it, of the source."""
 
 from collections.abc import Iterator
 
@@ -16,12 +16,14 @@ from ...._simd import (
     either,
     fma,
     interleave,
+    lane_numbers,
     lanes,
     load,
     loop,
     maximum,
     minimum,
     opaque,
+    permute_lanes,
     spans,
     splat,
     store,
@@ -29,14 +31,14 @@ from ...._simd import (
     when,
     where,
 )
-from ...._simd.runs import filled, stream
-from .links import DEPTHWISE_STRIDES, DEPTHWISE_WIDTHS, HEADER, HIGH, LOW
+from ...._simd.runs import filled, stream, times
+from .links import CHANNELWISE_STRIDES, CHANNELWISE_WIDTHS, HEADER, HIGH, LOW, MIXES_LANES
 from .records import Image, Region, Span, Stage
 
 _COLOURS = 3  # the planes of most networks' input, too few to transpose in squares
 _TILE_ROWS = TARGET.registers // 16  # of a wide kernel
 _SHORT_TILE, LONG_TILE = 7, 8  # outputs in a row: enough sums to hide the latency of a multiply-add
-OVERREACH = LONG_TILE * max(DEPTHWISE_STRIDES)
+OVERREACH = LONG_TILE * max(CHANNELWISE_STRIDES)
 
 
 def _weave(x: Pointer, plane_step: int, pixels: int, y: Pointer) -> None:
@@ -70,17 +72,30 @@ def run_gate(source: Image, gate: Image, target: Image, region: Region) -> None:
                 store(y + i, load(x + i, live) * load(factors + i, live))
 
 
+def _row_kinds(stage: Stage, height: int) -> Iterator[tuple[int, int, bool]]:
+    """Trace the body for each number of taps and each stride along a row, and for groups if they can be mixed."""
+    for mixes in either(MIXES_LANES and stage.mixed > 1):
+        for taps in CHANNELWISE_WIDTHS[:1] if mixes else cases(stage.column_taps, CHANNELWISE_WIDTHS[height > 1 :]):
+            for stride in cases(stage.column_stride, CHANNELWISE_STRIDES):
+                yield taps, stride, mixes
+
+
 def _sum_tile(source: Image, top: int, w: Pointer, stage: Stage, height: int, length: int) -> list[list[Vector]]:
-    """Each input is loaded once for a row of outputs, and serves all of them that see it."""
+    """Each input is loaded once for a row of outputs, and serves all of them that see it.
+
+    In groups, each of a group's channels in turn is spread over all that group's lanes.
+    """
     width, tile = lanes(w), [[Variable(splat(0, w)) for _ in range(length)] for _ in range(height)]
-    for taps in cases(stage.column_taps, DEPTHWISE_WIDTHS[height > 1 :]):
-        for stride in cases(stage.column_stride, DEPTHWISE_STRIDES):
-            for row in loop(stage.row_taps):
-                weights = [load(w + (row * taps + tap) * width) for tap in range(taps)]
+    for taps, stride, mixes in _row_kinds(stage, height):
+        mixed = stage.mixed if mixes else 1
+        for row in loop(stage.row_taps):
+            for channel in times(mixed):
+                weights = [load(w + ((row * taps + tap) * mixed + channel) * width) for tap in range(taps)]
                 pixels = [source.at(0, top + row * stage.row_dilation + i * stage.row_stride, 0) for i in range(height)]
+                picks = (lane_numbers(w) & -mixed) + channel
                 for column in range((length - 1) * stride + taps):
                     for pixel, sums in zip(pixels, tile):
-                        value = load(pixel)
+                        value = permute_lanes(load(pixel), picks) if mixes else load(pixel)
                         for output, total in enumerate(sums):
                             if 0 <= (tap := column - output * stride) < taps:
                                 total.value = fma(value, weights[tap], total.value)
@@ -102,8 +117,9 @@ def _sweep_down(
     x: Image, y: Image, w: Pointer, stage: Stage, rows: Span, length: int
 ) -> Iterator[tuple[Pointer, list[Vector]]]:
     """Where each row of a column of tiles goes, and its sums. Narrow kernels wait for the cache, not for their sums."""
-    paired = rows.first + where(stage.column_taps > DEPTHWISE_WIDTHS[0], rows.size - rows.size % _TILE_ROWS, 0)
-    for height, span in (_TILE_ROWS, (rows.first, paired)), (1, (paired, rows.stop)):
+    is_busy = (stage.column_taps > CHANNELWISE_WIDTHS[0]) | (stage.mixed > 1)
+    paired = rows.first + where(is_busy & (_TILE_ROWS > 1), rows.size - rows.size % _TILE_ROWS, 0)
+    for height, span in [(_TILE_ROWS, (rows.first, paired))] * (_TILE_ROWS > 1) + [(1, (paired, rows.stop))]:
         for row in loop(*span, height):
             for index, sums in enumerate(
                 _sum_tile(x, row * stage.row_stride - stage.top_padding, w, stage, height, length)
@@ -112,7 +128,7 @@ def _sweep_down(
 
 
 @traced
-def _run_depthwise(stage: Stage, source: Image, target: Image, region: Region, header: Pointer) -> None:
+def _run_channelwise(stage: Stage, source: Image, target: Image, region: Region, header: Pointer) -> None:
     width, columns, low, high = lanes(header), region.columns, broadcast(header + LOW), broadcast(header + HIGH)
     for is_short in either(parts(columns.size, _SHORT_TILE) == parts(columns.size, LONG_TILE)):
         length = _SHORT_TILE if is_short else LONG_TILE
@@ -131,9 +147,9 @@ def _run_depthwise(stage: Stage, source: Image, target: Image, region: Region, h
 
 
 @routine
-def run_depthwise(stage: Stage, source: Image, target: Image, region: Region, header: Pointer) -> None:
+def run_channelwise(stage: Stage, source: Image, target: Image, region: Region, header: Pointer) -> None:
     """The source is a buffer, of which a tile may read up to OVERREACH pixels beyond the end."""
-    _run_depthwise(stage, source, target, region, header)
+    _run_channelwise(stage, source, target, region, header)
 
 
 def add_rows(source: Image, target: Image, region: Region, band: int, factor: float) -> None:

@@ -12,10 +12,12 @@ from ...._primitives.map.curves import CLAMP, Curve
 from ...._primitives.product.activation import FusedActivation
 from ...._primitives.product.tile import TILE_VECTORS
 from ...._runtime.memory import aligned_empty
-from ...._simd import lanes
+from ...._simd import TARGET, lanes
 
-COPY, GATE, DENSE, DEPTHWISE = KINDS = range(4)
-DEPTHWISE_WIDTHS, DEPTHWISE_STRIDES = (3, 5, 7), (1, 2)  # along a row, where the taps are unrolled
+COPY, GATE, DENSE, CHANNELWISE = KINDS = range(4)
+CHANNELWISE_WIDTHS, CHANNELWISE_STRIDES = (3, 5, 7), (1, 2)  # along a row, where the taps are unrolled
+MIXES_LANES = TARGET.vector_bytes > 16  # with fewer lanes, a dense link wastes few of them on any group
+LONGEST_REACH = 64  # of a window, its stride or its padding, since a buffer holds all that lies between the taps
 MOST_LINKS, MOST_ARRAYS = 4, 8
 
 # A link's weights begin with its bounds and its curve's parameters, on a cache line of their own.
@@ -47,17 +49,18 @@ class Link(NamedTuple):
     kind: int
     channels: int  # of x, and of the result: in all groups
     filters: int
-    groups: int = 1
+    groups: int = 1  # of a dense link
     window: Window = POINTWISE
     curve: Curve | None = None
     addend: Source | None = None
     weights: int = 0  # where its own begin
+    mixed: int = 1  # the channels in each group of a channelwise link, which lie within one vector
 
     @property
     def depth(self) -> int:
         """The terms of a sum."""
         height, width = self.window.kernel
-        return height * width * (self.channels // self.groups if self.kind == DENSE else 1)
+        return height * width * (self.channels // self.groups if self.kind == DENSE else self.mixed)
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,19 @@ class Chain:
     mean_rank: int = 0  # of a second result, if there is one: the mean of each sample and channel
 
 
+def reach_of(window: Window) -> int:
+    return max(*window.stride, *[(taps - 1) * gap + 1 for taps, gap in zip(window.kernel, window.dilation)])
+
+
+def channelwise_link(channels: int, filters: int, groups: int, window: Window, dtype: np.dtype) -> Link | None:
+    """For a layer whose groups do not reach beyond a vector, if its taps along a row are among the unrolled ones."""
+    mixed, width = channels // groups, lanes(dtype)
+    fits = channels == filters >= width and width % mixed == 0 and groups > 1 and reach_of(window) <= LONGEST_REACH
+    widths = CHANNELWISE_WIDTHS if mixed == 1 else CHANNELWISE_WIDTHS[: int(MIXES_LANES)]
+    is_unrolled = window.kernel[1] in widths and window.stride[1] in CHANNELWISE_STRIDES and window.dilation[1] == 1
+    return Link(CHANNELWISE, channels, filters, window=window, mixed=mixed) if fits and is_unrolled else None
+
+
 def panel_count(filters: int, dtype: np.dtype) -> int:
     """A group's vectors of filters are shared evenly among so many panels."""
     vectors = ceil_div(filters, lanes(dtype))
@@ -78,7 +94,7 @@ def panel_count(filters: int, dtype: np.dtype) -> int:
 
 
 def _panels(link: Link, w: np.ndarray, bias: np.ndarray) -> list[np.ndarray]:
-    """Each has a row for each term and then one for the bias. A depthwise link's are one vector wide."""
+    """Each has a row for each term and then one for the bias. A channelwise link's are one vector wide."""
     filters, width = link.filters // link.groups, lanes(w.dtype)
     vectors = ceil_div(filters, width)
     rows = np.zeros((link.depth + 1, link.groups, vectors * width), w.dtype)

@@ -41,6 +41,7 @@ class Stage(NamedTuple):
     blocks: int  # of panels, each for a task of its own
     weights: int
     depth: int
+    mixed: int
     curve: int  # the entry of a finish, or 0
     row_taps: int
     row_stride: int

@@ -27,7 +27,7 @@ from ...._simd import (
     when,
     where,
 )
-from .channelwise import add_rows, run_copy, run_depthwise, run_gate
+from .channelwise import add_rows, run_channelwise, run_copy, run_gate
 from .dense import Lists, run_dense
 from .links import COPY, DENSE, GATE, KINDS, MOST_ARRAYS, MOST_LINKS, PARAMETERS
 from .records import NO_IMAGE, Image, Region, Span, Split, Stage, record_at
@@ -183,7 +183,7 @@ def _run_stage(
                     lists,
                 )
             else:
-                run_depthwise(stage, source, target, region, header)
+                run_channelwise(stage, source, target, region, header)
         _finish(last._replace(entry=stage.curve, numbers=header + PARAMETERS), target, region)
         with when(number == task.last):
             _finish(last, target, region)

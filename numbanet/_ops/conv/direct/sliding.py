@@ -70,6 +70,7 @@ _WIDEST_ROW = 256  # outputs; wider rows are cut at whole vectors
 _STRADDLING_LOAD_CYCLES = 0.8  # along the width, loads straddle cache lines
 _CHAIN_CYCLES, _WRITE_CYCLES = 3, 3  # to start a chain, and to pass a vector through the sink
 _LEAST_TAP_CYCLES = 0.55  # with its share of starting the longest chain
+_PHASES_SLOWDOWN = 1.25  # of several channels whose rows are split by a stride; measured on 7×7 stems
 _CANVAS_CYCLES = 7  # to write a vector and transpose it
 
 
@@ -242,6 +243,8 @@ def _recipe(
     loading = (length + 2 * chain) * (LOAD_CYCLES if by_channel else _STRADDLING_LOAD_CYCLES)
     per_chain = max(length * chain / 2, loading) + _CHAIN_CYCLES
     per_tile = problem.channels * problem.taps / chain * per_chain + _WRITE_CYCLES * length
+    if problem.axes[3].stride > 1 and problem.channels > 1:
+        per_tile *= _PHASES_SLOWDOWN
     uses_canvas = (problem.y_strides.channel if by_channel else problem.y_strides.pixel[3]) != 1
     blocks = list(halvings(problem.groups, panel_width(dtype) if by_channel else 1))
     # The bound counts 16 bytes for a pixel by channel and 2 otherwise, so that larger boxes are tried too.
@@ -295,6 +298,7 @@ def _recipe(
 def _least_cycles(problem: Correlation, by_channel: bool) -> float:
     """Two multiply-adds a cycle, and each vector is staged and written."""
     *rest, width = problem.outputs
+    vectors: float
     if by_channel:
         vectors = math.prod(problem.outputs) * ceil_div(problem.groups, problem.lanes)
     else:
