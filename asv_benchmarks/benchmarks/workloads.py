@@ -279,6 +279,11 @@ TRAINING: dict[str, Target] = {
     "residual_network 64x3x32x32 [layers]": {"pytorch": 1 / 1.5},
     "transformer 16x128x256 [training]": {"pytorch": 1 / 1.3},
 }
+VISION = [
+    *(f"{name} {batch}x3x224x224" for name in ("mobilenetv2", "efficientnet_b0") for batch in (1, 8)),
+    "yolo 1x3x640x640",
+    "unet 1x3x256x256",
+]
 
 
 def _models(title: str, *names: str) -> Group:
@@ -298,7 +303,7 @@ GROUPS = {
     "transformers": _models("Transformers", "minilm", "vit_small", "whisper_encoder", "distilgpt2", "convnext_tiny"),
     "new-lengths": Group("MiniLM, a new length at each call", RUNTIMES, (Call.ONNX,), ["minilm 1x8:128"]),
     "sequences": _models("Speech and recurrent models", "piper", "lstm"),
-    "vision": _models("Vision models", "mobilenetv2", "efficientnet_b0", "yolo", "unet"),
+    "vision": Group("Vision models", RUNTIMES, (Call.ONNX,), VISION),
     "quantized": _with_targets("Quantised models", QUANTIZED),
     "shared-cores": _with_targets("Shared cores", SHARED_CORES),
     "new-shapes": _with_targets("New shapes", NEW_SHAPES),
