@@ -17,6 +17,7 @@ from ...._simd import (
     Pointer,
     Variable,
     either,
+    fetch,
     fold_lanes,
     lanes,
     lanes_inside,
@@ -68,7 +69,8 @@ def _survey_box(start: Pointer, survey: Survey, box: Box, channels: int | None) 
         length = where(inside[0] & inside[1] & inside[2], survey.core.size[3], 0)
         for cell in loop(0, box.size[3], width if channels is None else 1):
             live, at = box.size[3] - cell if channels is None else channels, offsets[3] + cell
-            value = load(start + dot((*line, cell), survey.strides.pixel), live)
+            value = load(cells := start + dot((*line, cell), survey.strides.pixel), live)
+            fetch(cells + _BOX_CELLS, width)  # the next box, since the CPU loses track of these passes
             in_core = lanes_inside(at, length, start, width) if channels is None else (at >= 0) & (at < length)
             core = where(in_core, value, 0)
             total.value, peak.value = total.value + abs(value), maximum(peak.value, abs(value))
