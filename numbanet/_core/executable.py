@@ -78,6 +78,12 @@ class Executable:
             if status > 0:
                 raise_for_status(status, self.errors)
             del result  # its memory can serve the second try
+        elif self.returns_tuple and out is None and not self.reads_out:
+            results = tuple([empty(*form) for empty, form in zip(self._empties, self.results)])
+            if (status := self.table.run((*inputs, *results))) >= 0:
+                raise_for_status(status, self.errors)
+                return results
+            del results
         return self._run_with_care(inputs, out, _as_it_is)
 
     def cleaned(self, values: Sequence[Any], admit: Admit) -> Iterator[np.ndarray]:

@@ -16,6 +16,8 @@ def map_leaves(function: Callable[[Any], object], value: Any) -> Any:
 
 
 def leaves(value: object) -> list[Any]:
+    if type(value) not in (dict, list, tuple, slice):
+        return [value]
     found: list[Any] = []
     map_leaves(found.append, value)
     return found

@@ -33,8 +33,7 @@ class Known(Symbol):
     """A stand-in that has its array. It has no node, since a graph's cycles would keep arrays until a collection."""
 
     def __init__(self, array: np.ndarray, tape: Tape) -> None:
-        super().__init__(array.shape, array.dtype)
-        self.array, self._tape = array, weakref.ref(tape)
+        self.shape, self.dtype, self.array, self._tape = array.shape, array.dtype, array, weakref.ref(tape)
 
     @property
     def tape(self) -> Tape:
@@ -43,9 +42,11 @@ class Known(Symbol):
         return tape
 
     def record(self, operation: Operation, arrays: Sequence[object], options: Arguments) -> Any:
-        if any(isinstance(x, Value) and not (isinstance(x, Known) and x.tape is self.tape) for x in arrays):
-            raise TypeError(f"{operation.name} is given stand-ins of two different plans or differentiations")
-        return self.tape.perform(operation, arrays, options)
+        tape = self.tape
+        for x in arrays:
+            if isinstance(x, Value) and not (isinstance(x, Known) and x.tape is tape):
+                raise TypeError(f"{operation.name} is given stand-ins of two different plans or differentiations")
+        return tape.perform(operation, arrays, options)
 
 
 def array_of(x: Any) -> Any:

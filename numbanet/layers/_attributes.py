@@ -1,7 +1,6 @@
 """What a layer's attributes hold, and which of that its `forward` and `backward` have left there."""
 
 import copy
-import dataclasses
 import numbers
 import threading
 from collections import deque
@@ -41,7 +40,7 @@ def replace_arrays(value: Any, replace: Callable[[Any], object], seen: set[int] 
     """Replace the arrays and stand-ins in collections and records, in place where those can change."""
     if isinstance(value, np.ndarray | Value):
         return replace(value)
-    seen, is_record = seen or set(), isinstance(value, SimpleNamespace) or dataclasses.is_dataclass(type(value))
+    seen, is_record = seen or set(), isinstance(value, SimpleNamespace) or hasattr(value, "__dataclass_fields__")
     holder = getattr(value, "__dict__", None) if is_record and not hasattr(value, "forward") else value
     if not isinstance(holder, (*_MUTABLE, tuple)) or id(holder) in seen:
         return value

@@ -17,6 +17,7 @@ from .._core.graph import recorded_beside
 from .._core.options import is_sequence, read_shape
 from .._core.sizes import differ
 from .._core.structures import as_tuple, leaves, map_leaves
+from .._gradients.backward import is_inexact
 from .._gradients.tape import Known, array_of
 from .._graph.symbols import Symbol
 from .._plans.inputs import Input
@@ -24,7 +25,7 @@ from .._plans.plans import Plan
 from ._attributes import Leftovers, objects_in, replace_arrays
 from ._names import arrays_by_name, load
 from ._params import Arrays, gradients_of
-from ._training import TrainingPass, is_planning, pass_under_way, read_gradient, with_own_backward
+from ._training import Forward, TrainingPass, is_planning, pass_under_way, read_gradient, with_own_backward
 
 # Where `Parallel(merge=None)` has made a tuple of arrays, shapes are tuples of shapes.
 Shape = tuple[Any, ...]
@@ -89,7 +90,7 @@ def _with_checks(owner: type[Layer], name: str) -> Callable[..., Any]:
         """A subclass's own `backward` may call a built-in layer's, which then needs its tape."""
         is_needed = owner._built_in or (self._is_taped and type(self).forward is checked)
         if training and is_needed and not (_is_recorded(x) or is_planning()):
-            return self._on_tape(lambda x: method(self, x, True), x, owner._built_in)
+            return self._on_tape(method, x, owner._built_in)
         return method(self, x, training)
 
     unchecked: Callable[..., Any] = taped if name == "forward" and owner._is_taped else method
@@ -98,7 +99,8 @@ def _with_checks(owner: type[Layer], name: str) -> Callable[..., Any]:
 
 
 def _is_recorded(x: Any) -> bool:
-    return any(isinstance(part, Symbol) for part in leaves(x)) or pass_under_way() is not None
+    has_stand_in = any(map(_is_recorded, x)) if type(x) is tuple else isinstance(x, Symbol)
+    return has_stand_in or pass_under_way() is not None
 
 
 class Layer:
@@ -332,25 +334,26 @@ class Layer:
         is_read = isinstance(y, Symbol) or _is_bundle(y)
         return y if is_read else as_array(f"the result of {type(self).__name__}.forward", y)
 
-    def _on_tape(self, forward: Callable[[Any], Any], x: Any, is_built_in: bool) -> Any:
+    def _on_tape(self, forward: Forward, x: Any, is_built_in: bool) -> Any:
         """A training `forward` that is recorded. One that needs real arrays runs again on those, and has no tape."""
-        self._pass, self._overwrites, training_pass = Layer._pass, self._overwrites + 1, TrainingPass()
-        if is_built_in:
-            y = training_pass.run([self], forward, x, through_integers=True)
-        else:
-            family = list(self._family(set(), lambda layer: not layer._has_own_backward))
-            state = [(array, array.copy()) for array in self.state]
-            attributes = [(vars(layer), dict(vars(layer))) for layer in family]
-            try:
-                y = training_pass.run(family, lambda x: self._read_result(forward(x)), x, through_integers=False)
-            except Exception as error:
-                for now, before in state:
-                    now[...] = before
-                for present, earlier in attributes:
-                    present.update(earlier)
-                training_pass = f"its forward cannot be planned: {error}"  # type: ignore[assignment]
-            y = forward(x) if isinstance(training_pass, str) else y
-        self._pass = training_pass
+        self._pass, self._overwrites = Layer._pass, self._overwrites + 1
+        if is_built_in:  # integer data then has the gradient that floats would
+            training_pass = TrainingPass(x, lambda _: True)
+            y, self._pass = training_pass.run_built_in(self, forward), training_pass
+            return y
+        family = list(self._family(set(), lambda layer: not layer._has_own_backward))
+        state = [(array, array.copy()) for array in self.state]
+        attributes, training_pass = [dict(vars(layer)) for layer in family], TrainingPass(x, is_inexact)
+        try:
+            y, self._pass = training_pass.run(family, forward), training_pass
+            return y
+        except Exception as error:
+            reason = f"its forward cannot be planned: {error}"
+        for array, before in state:
+            array[...] = before
+        for layer, earlier in zip(family, attributes):
+            vars(layer).update(earlier)
+        y, self._pass = forward(self, x, True), reason
         return y
 
     def _record(self, x: Any, training: bool) -> Any:

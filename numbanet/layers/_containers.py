@@ -1,6 +1,5 @@
 """Layers made of layers."""
 
-import contextlib
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -47,27 +46,28 @@ class _Container(Layer):
     def _parts_by_name(self) -> dict[str, object]:
         return {str(index): layer for index, layer in enumerate(self.layers)} | super()._parts_by_name()
 
-    @contextlib.contextmanager
-    def _naming(self, index: int) -> Iterator[Layer]:
-        layer = self.layers[index]
-        try:
-            yield layer
-        except (TypeError, ValueError) as error:
-            error.add_note(f"in layer {index} of a {type(self).__name__}, a {type(layer).__name__}")
-            raise
+    def _name_in(self, error: Exception, index: int) -> None:
+        error.add_note(f"in layer {index} of a {type(self).__name__}, a {type(self.layers[index]).__name__}")
 
     def _set_up_layer(self, index: int, sample_shape: Shape) -> Shape:
         layer = self.layers[index]
         if not layer._built_in and layer._sample_shape == sample_shape:
             return layer._result_shape  # its setup may make new weights, in place of trained ones
-        with self._naming(index):
+        try:
             return layer.setup(sample_shape)
+        except (TypeError, ValueError) as error:
+            self._name_in(error, index)
+            raise
 
     def _advance_layer(self, index: int, x: Any, training: bool) -> Any:
-        with self._naming(index) as layer:
-            if training and not layer._built_in:  # it may write into x, which the tape of the layer before it holds
-                x = map_leaves(lambda part: part.copy() if isinstance(part, np.ndarray) else part, x)
+        layer = self.layers[index]
+        if training and not layer._built_in:  # it may write into x, which the tape of the layer before it holds
+            x = map_leaves(lambda part: part.copy() if isinstance(part, np.ndarray) else part, x)
+        try:
             return layer._advance(x, training)
+        except (TypeError, ValueError) as error:
+            self._name_in(error, index)
+            raise
 
     def _gathered(self, gradients: Sequence[list[np.ndarray]]) -> list[np.ndarray]:
         """The gradients of the layers' params, given those of each layer. Layers may share arrays."""

@@ -11,31 +11,38 @@ import numpy as np
 from .._core.arrays import as_array, clean, is_float
 from .._core.graph import recorded_beside, recording
 from .._core.structures import leaves, map_leaves
-from .._gradients.backward import is_inexact
 from .._gradients.tape import Known, Tape, array_of
 from ._attributes import replace_arrays
 
 if TYPE_CHECKING:
     from ._base import Layer
 
+Forward = Callable[["Layer", Any, bool], Any]
+
 
 class TrainingPass(Tape):
     """While it runs, stand-ins replace the params in the layers' attributes, so that `w.T` is recorded too."""
 
-    def __init__(self) -> None:
+    def __init__(self, x: Any, varies: Callable[[Any], bool]) -> None:
+        """Arrays for which `varies` is true have gradients."""
         super().__init__()
         self._stand_ins: dict[int, Known] = {}  # by the id of the param
         self._params: dict[int, np.ndarray] = {}  # by the id of the stand-in
         self._entered: dict[int, Layer] = {}
-        self._exits = contextlib.ExitStack()
+        self._x, self._varies = map_leaves(lambda part: self.watch("x", part) if varies(part) else part, x), varies
 
-    def run(self, layers: Iterable[Layer], forward: Callable[[Any], Any], x: Any, *, through_integers: bool) -> Any:
-        """Returns the result as arrays. With `through_integers`, integer data has the gradient that floats would."""
-        self._x, self._varies = x, (lambda _: True) if through_integers else is_inexact
-        with self._exits, recorded_beside(Known(np.zeros(()), self)):
+    def run_built_in(self, layer: Layer, forward: Forward) -> Any:
+        """It reads only its own params and sets no attribute, so a twin with stand-ins for those can take its place."""
+        twin = object.__new__(type(layer))
+        vars(twin).update(vars(layer), params=list(map(self.stand_in, layer._weights)))
+        self._y = forward(twin, self._x, True)
+        return map_leaves(array_of, self._y)
+
+    def run(self, layers: Sequence[Layer], forward: Forward) -> Any:
+        """The first of `layers` is run, and the others are its parts."""
+        with contextlib.ExitStack() as self._exits, recorded_beside(Known(np.zeros(()), self)):
             self.enter(layers)
-            self._x = map_leaves(lambda part: self.watch("x", part) if self._varies(part) else part, x)
-            self._y = forward(self._x)
+            self._y = layers[0]._read_result(forward(layers[0], self._x, True))
             for layer in self._entered.values():
                 if any(isinstance(param, np.ndarray) and is_float(param.dtype) for param in layer._weights):
                     raise TypeError(f"{type(layer).__name__} makes params in forward: make them in __init__ or setup")
@@ -48,8 +55,8 @@ class TrainingPass(Tape):
             self._params[id(known)] = param
         return self._stand_ins.get(id(param), param)
 
-    def enter(self, layers: Iterable[Layer]) -> None:
-        for layer in (layers := list(layers)):
+    def enter(self, layers: Sequence[Layer]) -> None:
+        for layer in layers:
             for param in layer._weights:
                 self.stand_in(param)
         for layer in layers:
@@ -74,8 +81,7 @@ class TrainingPass(Tape):
         return super().captured(name, given)
 
     def backward(self, dy: Any, params: Sequence[np.ndarray]) -> tuple[Any, list[np.ndarray]]:
-        xs, ys = leaves(self._x), leaves(self._y)
-        seeds = list(zip(ys, leaves(read_gradient(dy, self._y))))
+        xs, seeds = leaves(self._x), list(zip(leaves(self._y), leaves(read_gradient(dy, self._y))))
         found = self.gradients(seeds, [*xs, *[self._stand_ins.get(id(p), p) for p in params]], self._varies)
         dxs = iter(found)
         return map_leaves(lambda _: next(dxs), self._x), found[len(xs) :]
