@@ -40,7 +40,7 @@ from ..._simd import (
 from ..._simd.runs import filled
 
 _LEAST_PIXELS = 16  # worth a run of their own
-_LEAST_PERIOD, _LONG_PERIOD = 64, 256  # slots in a table, for small arrays and for large ones
+_LEAST_PERIOD = 64  # slots in a table. Longer ones set the rows of a sum further apart, which is slower.
 _PERIOD_LANES = 16  # a repeated period is a multiple of this, so that it ends with a whole vector
 _ROW_GROUP = 16  # rows summed in registers
 _LEAST_ROWS = 4 * _ROW_GROUP  # in a task, each of which leaves two rows of sums to add up
@@ -84,10 +84,9 @@ def plan_sweep(layout: Layout) -> Sweep:
     pixels = 1 if layout.channels_last else max(layout.pixels, 1)
     if pixels >= _LEAST_PIXELS:
         return Sweep(Order(False), size, pixels, channels, 1, channels, 1)
-    # Longer periods have fewer ends to handle, but their tables take longer to fill.
-    wanted, shortest = _LONG_PERIOD if size >= _LONG_PERIOD**2 else _LEAST_PERIOD, max(channels * pixels, 1)
+    shortest = max(channels * pixels, 1)
     whole = _PERIOD_LANES // math.gcd(shortest, _PERIOD_LANES)
-    repeats = 1 if shortest >= wanted else round_up(ceil_div(wanted, shortest), whole)
+    repeats = 1 if shortest >= _LEAST_PERIOD else round_up(ceil_div(_LEAST_PERIOD, shortest), whole)
     period = repeats * channels * pixels
     return Sweep(Order(True), size, period, period, repeats, channels, pixels)
 

@@ -35,7 +35,7 @@ _COPY_CYCLES, _ROW_CYCLES = 20, 2  # to start a copy, and each of its rows
 _CORE_CACHE_RATE, _SHARED_CACHE_RATE, _MEMORY_RATE = 32, 14, 7  # bytes a cycle
 _JUMP_BYTES = 128  # what could have been read in the time that a jump to the next pixel loses
 _SLOWDOWN_PER_DOUBLING = 0.12  # of a working set beyond the core's cache
-_WRITING_BACK = 1.6  # a transposing write through a sink, over a transposing copy
+_WRITING_BACK = 4.5  # a transposing write through a sink, over a transposing copy
 LAST_TASK_SHARE = 0.2  # cores never run evenly, so this much of a task is waited for
 
 
