@@ -21,6 +21,7 @@ from ..._simd import (
     when,
     where,
 )
+from ..._simd.runs import fetch_ahead
 from ..map.stores import Finish, finish_rows, no_finish
 from .copies import Matrix, copy_matrix, write_matrix
 from .problems import Multiplication, Product, offsets_of
@@ -78,6 +79,8 @@ def _multiply_items(
                 continue
             for item in loop(length):
                 left, right, target = lefts + item * a_step, rights + item * b_step, sums + (start + item) * cells
+                for matrix in left, right:
+                    fetch_ahead(matrix, 1, 2)
                 if way == _DOTS_OF_COLUMNS:
                     dot_products(left, None, right, b.column_step, cells, product.depth, target)
                     continue

@@ -23,6 +23,7 @@ from ..._simd import (
     store,
     traced,
 )
+from ..._simd.runs import fetch_ahead
 from ..map.walks import Loop
 from .copies import Matrix, corner, write_matrix, zero_matrix
 from .costs import balanced
@@ -70,6 +71,8 @@ def dot_products(
         totals = [Variable(splat(0, sums)) for _ in pairs]
         for k, live in spans(depth, lanes(sums)):
             for (left, right), total in zip(pairs, totals):
+                for row in () if a_step is None else (left, right):  # the CPU does not follow many short rows
+                    fetch_ahead(row + k, lanes(sums), 2)
                 total.value = fma(load(left + k, live), load(right + k, live), total.value)
         store(sums + first, sum_each([total.value for total in totals]))
 
