@@ -9,7 +9,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 def pytest_collection_modifyitems(items):
-    """Workers start at either half of the list. With convolutions as the second, they compile different kernels."""
+    """Each worker starts with half of the list. With convolutions last, only one of them compiles those."""
     items.sort(key=lambda item: "conv" in item.nodeid)
 
 

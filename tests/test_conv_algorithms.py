@@ -89,7 +89,8 @@ def test_scale_and_out_scale(key):
 def test_fused_bias_residual_and_activation(key):
     random, data = np.random.default_rng(3), key.data_format.name
     deep = Case((1, 150, 9, 13), (35, 150, 3, 3), (1, 1), ((1, 1), (1, 1)), (1, 1))
-    for case in [deep, *[random_case(random, key.mode.name) for _ in range(8)]]:
+    volume = Case((1, 5, 4, 5, 9), (19, 5, 3, 3, 3), (1, 1, 1), ((1, 1),) * 3, (1, 1, 1))
+    for case in [deep, volume, *[random_case(random, key.mode.name) for _ in range(8)]]:
         x, w, residual = (random.standard_normal(shape) for shape in (case.x_shape, case.w_shape, case.y_shape))
         bias, old = random.standard_normal(len(w)), random.standard_normal(in_format(residual, data).shape)
         options = case.options | {"algorithm": key.mode, "data_format": data, "residual": in_format(residual, data)}

@@ -43,6 +43,15 @@ def test_twins_keep_their_own_numbers():
         assert got.tobytes() == expected.tobytes()
 
 
+@pytest.mark.parametrize("other", [np.s_[1:7:3], np.s_[2:7:2], np.s_[1:5:2]], ids=["step", "start", "stop"])
+def test_parts_whose_slices_differ_are_no_twins(other):
+    def both(x):
+        return x[1:7:2] + 1, x[other] + 1
+
+    x = np.arange(9, dtype=np.float32)
+    np.testing.assert_equal(nn.plan(both, nn.Input(9))(x), both(x))
+
+
 def test_weights_are_packed_once_for_like_shapes(monkeypatch):
     w = normal(64, 96)
     packings = spy_on(monkeypatch, fragments, "run_early")

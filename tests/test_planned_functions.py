@@ -2,6 +2,7 @@
 
 import inspect
 import pickle
+import time
 
 import ml_dtypes
 import numpy as np
@@ -243,6 +244,14 @@ def test_what_a_stand_in_lacks_is_named_with_the_users_line(function, construct)
         nn.plan(function, nn.Input((None,)))
     assert f"{__file__}, line " in str(raised.value)
     assert str(raised.value).rpartition(".py, line ")[2].partition(": ")[2] in inspect.getsource(function)
+
+
+def test_a_profile_is_in_seconds():
+    """The bounds are the time that the whole profile took, and a speed that no memory has."""
+    x, plan = normal(1024, 1024), nn.plan(nn.relu, nn.Input((1024, 1024)))
+    plan.profile(x)  # compiles
+    start, [record] = time.perf_counter(), plan.profile(x)
+    assert x.nbytes / 1e13 < record.seconds < time.perf_counter() - start
 
 
 def test_a_profile_has_a_record_for_each_step():
