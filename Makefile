@@ -9,6 +9,7 @@ RUN := $(VENV)/bin/python -m
 INSTALL := $(RUN) pip install --quiet --disable-pip-version-check
 PYTEST := $(RUN) pytest -n $(WORKERS) --dist worksteal
 ASV := cd asv_benchmarks && $(abspath $(VENV))/bin/python -m asv
+ASV_OPTIONS := --show-stderr --launch-method=forkserver  # or each of hundreds of benchmarks imports Numba again
 ARM := $(abspath $(VENV))-arm
 
 .PHONY: demo search test test-torch test-network test-slow test-targets test-arm lint docs bench track track-report track-check clean
@@ -54,7 +55,7 @@ bench: $(VENV)/has-bench
 
 # asv builds each commit in an environment of its own, under .asv.
 track: $(VENV)/has-track | $(HOME)/.asv-machine.json
-	$(ASV) run --show-stderr $(ARGS) '$(COMMITS)'
+	$(ASV) run $(ASV_OPTIONS) $(ARGS) '$(COMMITS)'
 
 track-report: $(VENV)/has-track
 	$(ASV) publish
@@ -62,7 +63,7 @@ track-report: $(VENV)/has-track
 
 track-check: $(VENV)/has-test | $(HOME)/.asv-machine.json
 	$(ASV) check --python=same
-	export NUMBANET_PROFILE=tiny && $(ASV) run --python=same --quick --dry-run --show-stderr
+	export NUMBANET_PROFILE=tiny && $(ASV) run --python=same --quick --dry-run $(ASV_OPTIONS)
 
 clean:
 	rm -rf $(VENV) $(ARM) build dist *.egg-info
