@@ -1,5 +1,6 @@
 """ONNX's own operator tests on plain tensors. One for each operator runs by default, and the rest are `slow`."""
 
+import copy
 import importlib.util
 import random
 import re
@@ -64,13 +65,30 @@ def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
+def check(case, model, inputs, outputs):
+    results = Backend.prepare(model).run(list(map(as_array, inputs)))
+    Runner.assert_similar_outputs(list(map(as_array, outputs)), results, case.rtol, case.atol)
+
+
 @pytest.mark.parametrize("name", [pytest.param(name, marks=marks(name)) for name in CASES])
 def test_operator(name):
+    for inputs, outputs in CASES[name].data_sets:
+        check(CASES[name], CASES[name].model, inputs, outputs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks(name)) for name in CASES if "expanded" not in name])
+def test_operator_on_open_sizes_and_on_constants(name):
     case = CASES[name]
-    prepared = Backend.prepare(case.model)
-    for inputs, outputs in case.data_sets:
-        results = prepared.run(list(map(as_array, inputs)))
-        Runner.assert_similar_outputs(list(map(as_array, outputs)), results, case.rtol, case.atol)
+    model, (inputs, outputs) = copy.deepcopy(case.model), case.data_sets[0]
+    for port in model.graph.input:
+        for size in port.type.tensor_type.shape.dim:
+            size.Clear()
+    for given in (len(inputs), 1, 0):
+        for port, x in zip(model.graph.input[given:], inputs[given:]):
+            model.graph.initializer.append(onnx.numpy_helper.from_array(as_array(x), port.name))
+        del model.graph.input[given:]
+        check(case, model, inputs[:given], outputs)
 
 
 def test_few_are_left_out():

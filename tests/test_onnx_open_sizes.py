@@ -152,6 +152,14 @@ def test_a_scale_gives_onnx_runtimes_size_at_every_length(scale, is_open):
     assert (stages_of(model) == [1]) == is_open
 
 
+def test_a_repeated_search_runs_once():
+    graph = Graph(x=["n"])
+    first, second, other = graph.NonZero("x"), graph.NonZero("x"), graph.NonZero(graph.Relu("x"))
+    model = nn.onnx.load(graph.model(graph.Add(first, second), second, other))
+    assert [y.tolist() for y in model([0, -5, 7])] == [[[2, 4]], [[1, 2]], [[2]]]
+    assert [step.operation for step in model.profile([0, -5, 7])].count("NonZero") == 2
+
+
 def test_a_formula_that_is_repeated_runs_once():
     graph = Graph(x=["n"])
     graph.Mul(graph.Sub("x", FLOAT(1)), graph.Sub("x", FLOAT(1)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +50,11 @@ class Network(NamedTuple):
         return {*self.outputs, *[name for call in self.calls for name in call.reads]} - self.defined
 
 
+def aliases(names: Iterable[str], call: Call) -> list[Call]:
+    """Calls that hand these values on as the outputs of `call`."""
+    return [Call("Identity", call.opset, y, [x], [y], {}) for x, y in zip(names, call.outputs) if y]
+
+
 def inlined(body: Network, caller: Call) -> tuple[dict[str, np.ndarray], list[Call]]:
     """The constants and calls that take the place of a call of a function, or of a branch."""
     given = {**caller.captured, **dict(zip(body.inputs, [*caller.inputs, *[""] * len(body.inputs)]))}
@@ -67,8 +72,7 @@ def inlined(body: Network, caller: Call) -> tuple[dict[str, np.ndarray], list[Ca
         )
         for call in body.calls
     ]
-    for result, name in zip(body.outputs, caller.outputs):
-        calls += [Call("Identity", caller.opset, name, [outer(result)], [name], {})] if name else []
+    calls += aliases(map(outer, body.outputs), caller)
     return {outer(name): array for name, array in body.constants.items()}, calls
 
 

@@ -15,7 +15,7 @@ from .._passes import optimised
 from .._passes.lowering import Programs
 from ._arguments import NeedsValues
 from ._assumptions import ASSUMED, Assumptions, Numbers, are_same, evaluated
-from ._network import Call, Network, inlined
+from ._network import Call, Network, aliases, inlined
 from ._operators import Between, Draw
 from ._stages import Formulas, Rest, Slot, Stage, are_numbers, told_by
 from ._translating import Translator, naming
@@ -95,13 +95,20 @@ class _Tracer:
                 values.update(constants)
                 pending.extendleft(reversed(calls))
             elif isinstance(results, Between):
-                self.stage.jobs.append((call, results))
+                self._add_job(call, results)
             elif isinstance(results, Draw):
                 self.stage.draws.append((call, results))
                 values[call.outputs[0]] = self._input(results.shape, results.dtype)
             else:
                 values.update(zip(call.outputs, results))
                 self._dequantizing += [call] * (call.operator == "DequantizeLinear")
+
+    def _add_job(self, call: Call, job: Between) -> None:
+        """A repeated one runs once, and the sizes of its results are then known to be equal."""
+        if twin := next((other for other, its_job in self.stage.jobs if its_job is job), None):
+            self._waiting += aliases(twin.outputs, call)
+        else:
+            self.stage.jobs.append((call, job))
 
     def _slot(self, x: Value) -> Value:
         """Where a run finds a value. One that is asked for here becomes a result of the program."""

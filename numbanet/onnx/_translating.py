@@ -62,7 +62,7 @@ class Translator:
     """It remembers its results, since exporters repeat a mask's formula in each layer."""
 
     def __init__(self) -> None:
-        self._translated: dict[Hashable, tuple[Value, ...]] = {}
+        self._translated: dict[Hashable, tuple[Value, ...] | Between] = {}
 
     def results(self, call: Call, inputs: list[Value], captured: dict[str, Value]) -> Translated:
         is_plain = all(isinstance(value, int | float | str | list) for value in call.attributes.values())
@@ -70,7 +70,9 @@ class Translator:
         if is_plain and key in self._translated:
             return self._translated[key]
         results = _translation(call, inputs, captured)
-        if isinstance(results, Between) and results.is_pure and are_constants(*results.arguments):
+        if isinstance(results, Between) and results.is_pure:
+            if not are_constants(*results.arguments):
+                return self._translated.setdefault(key, results) if is_plain else results
             results = results.function(*results.arguments)
         if isinstance(results, Network | Between | Draw):
             return results
