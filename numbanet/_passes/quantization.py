@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.arrays import FLOAT32
-from .._core.enums import PaddingMode, ResizeMethod
+from .._core.enums import FilterFormat, PaddingMode, ResizeMethod
 from .._core.graph import Node, Value, nodes_behind, own_copy
+from .._core.operation import operation_of
 from .._core.options import read_flag
 from .._core.sizes import are_equal, is_open
 from .._core.structures import map_leaves
 from .._graph.symbols import Symbol
+from .._ops.conv.geometry import read_geometry
 from .._ops.conv.integers import conv_integer
 from .._ops.movement.concatenation import concat
 from .._ops.quantization import dequantize, matmul_integer, quantize
@@ -25,8 +27,8 @@ from .._simd.dots import BYTE_PRODUCTS
 from .rewriting import Array, Uses, made_by, operands, rewritten
 from .views import order_of
 
-# Within these, a byte times its scale neither overflows nor loses digits, and nor does the product of two scales.
-_LEAST_SCALE, _MOST_SCALE = 2.0**-60, 2.0**40
+# Within these, a byte times its scale loses no digits, and two scales over a third do not overflow.
+_LEAST_SCALE, _MOST_SCALE = 2.0**-80, 2.0**20
 
 
 class _Grid(NamedTuple):
@@ -146,11 +148,11 @@ def _is_short(terms: int) -> bool:
 
 
 def _conv(node: Node, x: Array, left: _Grid, w: Array, right: _Grid) -> _Scaled | None:
-    geometry = node.operation.read(*node.operation.split(node.arguments)).details["sums"].geometry  # type: ignore[attr-defined]
-    by_filter, bias = right.along(-1 if geometry.w.format.name == "HWIO" else 0), node.arguments["bias"]
+    options = {name: node.arguments[name] for name in operation_of(conv_integer).defaults}
+    geometry = read_geometry(("x", "w"), x.shape, w.shape, **options)
+    by_filter, bias = right.along(-1 if geometry.w.format is FilterFormat.HWIO else 0), node.arguments["bias"]
     if not (by_filter and geometry.x.has_channels and _is_short(geometry.w.inputs * geometry.w.taps)):
         return None
-    options = {name: value for name, value in node.arguments.items() if name in conv_integer.__kwdefaults__}
     sums = conv_integer(x, w, left.zero_point, by_filter.zero_point, **options)
     shape = -1, *(1,) * (0 if geometry.y.channels_last else geometry.y.rank)
     factor = np.float64(left.scale) * by_filter.scale * node.arguments["scale"]
@@ -221,7 +223,7 @@ def _settle_weights(outputs: Sequence[object]) -> None:
     for node in nodes_behind(outputs):
         if node.name == "dequantize" and len(node.sources) == 1 and isinstance(q := node.arguments["q"], Symbol):
             if not isinstance(q := _as_constant(q), Value):
-                weights[node.results[0]] = own_copy("weights", dequantize(**node.arguments | {"q": q}))
+                weights[node.results[0]] = own_copy("weights", node.operation.function(**node.arguments | {"q": q}))
         elif not weights.keys() >= set(node.sources):
             node.arguments |= {name: map_leaves(settled, node.arguments[name]) for name in node.operation.array_names}
 

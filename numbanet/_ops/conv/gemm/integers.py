@@ -49,7 +49,7 @@ def _left_of(inputs: Pointer, filter: int, blocking: Blocking, sink: AnySink) ->
 
 
 @traced
-def _sink_of(output: Output, box: Box, filter: int, inner_lines: tuple[int, int]) -> AnySink:
+def _sink_of(output: Output, box: Box, filter: int, inner_lines: tuple[int, int]) -> IntegerSink:
     """Outside `inner_lines`, the first or the last run of an output is padding. After a ReLU, that is zeros."""
     sink: AnySink = place_of(output.sink, output.strides, box, filter)
     assert isinstance(sink, IntegerSink)
