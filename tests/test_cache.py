@@ -118,19 +118,29 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
-def test_damaged_entries_are_compiled_again_and_mended(cache, damage):
-    contents = [entry.read_bytes() for entry in entries(cache)]
+def together_and_apart(names):
+    """By default one process meets them all."""
+    apart = [pytest.param([name], id=name, marks=pytest.mark.slow) for name in names]
+    return [pytest.param(list(names), id="together"), *apart]
+
+
+@pytest.mark.parametrize("kinds", together_and_apart(DAMAGE))
+def test_damaged_entries_are_compiled_again_and_mended(cache, kinds):
+    contents, damaged = [entry.read_bytes() for entry in entries(cache)], {}
+    assert len(contents) >= len(kinds)
     for index, entry in enumerate(entries(cache)):
-        entry.write_bytes(DAMAGE[damage](contents[index], contents[index - 1]))
+        damaged[entry] = DAMAGE[kinds[index % len(kinds)]](contents[index], contents[index - 1])
+        entry.write_bytes(damaged[entry])
     assert relu(cache) == COMPILED
+    assert [entry.name for entry, content in damaged.items() if entry.read_bytes() == content] == []
     assert relu(cache) == LOADED
 
 
 def test_an_entry_whose_callee_is_missing(cache):
     [callee] = cache.glob("numbanet/*/numbanet_execute_*")
     callee.unlink()
-    assert relu(cache) == COMPILED
+    assert relu(cache).startswith("[0. 2.]")  # it is traced, so Numba counts no compilation
+    assert callee.exists()
 
 
 def test_no_folder_can_be_made(tmp_path):
@@ -154,13 +164,17 @@ def test_nothing_is_written_into_the_installation(tmp_path):
     assert entries(tmp_path)
 
 
-@pytest.mark.parametrize("setting", ["DISABLE_JIT=1", "BOUNDSCHECK=1", "OPT=0", "DEBUGINFO=1", "DISABLE_INTEL_SVML=1"])
-def test_numbas_debugging_settings(tmp_path, setting):
-    name, value = setting.split("=")
+@pytest.mark.parametrize(
+    "settings",
+    [["DISABLE_JIT=1"], *together_and_apart(["BOUNDSCHECK=1", "OPT=0", "DEBUGINFO=1", "DISABLE_INTEL_SVML=1"])],
+    ids=" ".join,
+)
+def test_numbas_debugging_settings(tmp_path, settings):
+    environment = dict(f"NUMBA_{setting}".split("=") for setting in settings)
     script = """
         x = np.float32([1, 1])
         print(nn.softmax(x), numba.njit(lambda plan, x: plan(x))(nn.plan(nn.softmax, nn.Input(2)), x))
         print(numba.config.DISABLE_JIT)
     """
-    expected = f"[0.5 0.5] [0.5 0.5]\n{int(name == 'DISABLE_JIT')}"
-    assert run(script, NUMBA_CACHE_DIR=tmp_path, **{f"NUMBA_{name}": value}) == expected
+    expected = f"[0.5 0.5] [0.5 0.5]\n{environment.get('NUMBA_DISABLE_JIT', 0)}"
+    assert run(script, NUMBA_CACHE_DIR=tmp_path, **environment) == expected

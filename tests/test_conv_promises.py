@@ -1,5 +1,6 @@
 """What "auto" promises on data with a wide range: an output's error follows its own window, or its own size."""
 
+import itertools
 import zlib
 
 import numpy as np
@@ -224,10 +225,21 @@ def check_random_problems(steer, operation, algorithm, dtype, count):
             assert max(used_shares(case, operation, data.astype(dtype), weights.astype(dtype), *formats)) <= 1, case
 
 
-@pytest.mark.parametrize("dtype", PROMISES)
-@pytest.mark.parametrize("algorithm", TRANSFORMS)
-@pytest.mark.parametrize("operation", OPERATIONS)
-@pytest.mark.parametrize("count", [8, pytest.param(200, marks=pytest.mark.slow)])
+# Each float64 case compiles its own guard, so by default every direction and every algorithm has just one.
+IN_FLOAT64 = list(zip(itertools.cycle(OPERATIONS), TRANSFORMS))
+
+
+@pytest.mark.parametrize(
+    ("count", "operation", "algorithm", "dtype"),
+    [
+        *[(8, *pair, "float32") for pair in itertools.product(OPERATIONS, TRANSFORMS)],
+        *[(8, *pair, "float64") for pair in IN_FLOAT64],
+        *[
+            pytest.param(200, *each, marks=pytest.mark.slow)
+            for each in itertools.product(OPERATIONS, TRANSFORMS, PROMISES)
+        ],
+    ],
+)
 def test_spikes_holes_and_decays(steer, count, operation, algorithm, dtype):
     check_random_problems(steer, operation, algorithm, dtype, count)
 
