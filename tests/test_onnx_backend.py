@@ -12,6 +12,7 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
+import numbanet as nn
 from numbanet.onnx import Backend
 
 from .onnx_cases import agrees_with_onnx_runtime
@@ -23,7 +24,7 @@ LEFT_OUT = {
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "It counts the overhang of ceil_mode as padding, which neither ONNX Runtime nor PyTorch does."
     ),
-    r"attention_4d_causal_fp16_expanded": "Two of its 192 results are 2 ulp of float16 off, after a dozen roundings.",
+    r"attention_4d_causal_fp16_expanded": "Two of 192 results differ, and its own are further from the exact ones.",
 }
 KINDS = onnx.TensorProto
 PLAIN = {KINDS.BOOL, KINDS.FLOAT16, KINDS.BFLOAT16, KINDS.FLOAT, KINDS.DOUBLE}
@@ -98,6 +99,14 @@ def test_few_are_left_out():
 def test_the_overhang_that_onnx_expects_is_not_onnx_runtimes():
     case = CASES["averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"]
     agrees_with_onnx_runtime(case.model, *map(as_array, case.data_sets[0][0]))
+
+
+@pytest.mark.slow
+def test_spelled_out_attention_in_float16_is_nearer_to_the_exact_result_than_what_onnx_expects():
+    case = CASES["attention_4d_causal_fp16_expanded"]
+    inputs, (expected,) = ([*map(as_array, arrays)] for arrays in case.data_sets[0])
+    exact = nn.attention(*[x.astype(float) for x in inputs], causal="top_left")
+    assert abs(nn.onnx.load(case.model)(*inputs)[0] / exact - 1).max() <= abs(expected / exact - 1).max()
 
 
 def test_run_node_and_devices():
