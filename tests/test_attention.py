@@ -188,6 +188,22 @@ def test_the_plain_form_has_the_nan_of_the_bare_formula(queries, dtype):
     assert_near([general_attention(q, k, v, mask, plain=True)], [reference(q, k, v, plain=True, mask=mask)], 1e-5)
 
 
+@pytest.mark.parametrize("low", [-np.inf, -1e35])
+@pytest.mark.parametrize("spoiled", ["", "padding", "k", "v", "huge"])
+def test_the_plain_form_skips_a_faint_block_only_where_it_adds_nothing(low, spoiled):
+    q, k, v = np.random.default_rng(0).standard_normal((3, 1, 1, 300, 8), np.float32)
+    mask = np.where(np.tri(300, dtype=bool), np.float32(0), np.float32(low))
+    if spoiled == "padding":
+        mask[:, :5] = low
+    elif spoiled == "huge":
+        q[..., 3, :] = k[..., 290, :] = 1e18
+    elif spoiled:
+        {"k": k, "v": v}[spoiled][..., 290, 2] = np.nan
+    with np.errstate(invalid="ignore"):
+        expected = nn.softmax(q @ k.mT + mask) @ v
+    np.testing.assert_allclose(general_attention(q, k, v, mask, scale=1, plain=True), expected, atol=1e-5)
+
+
 @few_and_many
 def test_a_softmax_of_nan_can_be_cleared(queries):
     q, k, v, _ = arrays(queries, 300, heads=3)

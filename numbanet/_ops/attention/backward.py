@@ -134,7 +134,9 @@ class _Strip:
         problem, blocks, room, queries = self.problem, self.blocks, self.room, self.strip.queries
         (weights, slopes), v = self._stored(place), self._key_row(problem.v, start)
         upcoming = lines_at(v, blocks.v_lines), lines_at(slopes, room.block_lines, room.stores)
-        room.effects[place] = score_block(problem, blocks, self.strip, start, keys, room.queries, weights, upcoming)
+        room.effects[place] = score_block(
+            problem, blocks, self.strip, start, keys, room.queries, weights, softmax.peaks, upcoming
+        )
         with when(room.effects[place] != HIDDEN):
             raise_peaks(weights, keys, queries, softmax)
             weigh(weights, keys, queries, softmax)

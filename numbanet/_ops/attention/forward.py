@@ -85,7 +85,9 @@ class _Task:
             lines_at(self._key_row(problem.v, strip, start), self.blocks.v_lines),
             lines_at(row_of(self.y, *strip[:3]), room.y_lines, start == 0),
         )
-        effect = score_block(problem, self.blocks, strip, start, keys, room.queries, scores, upcoming)
+        effect = score_block(
+            problem, self.blocks, strip, start, keys, room.queries, scores, self.softmax.peaks, upcoming
+        )
         with when(effect != HIDDEN):
             raise_peaks(scores, keys, strip.queries, self.softmax)
         return effect

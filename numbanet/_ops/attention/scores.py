@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Generic, NamedTuple
 
 from ..._core.tensors import Array, Tensor
@@ -26,6 +27,7 @@ from ..._simd import (
     loop,
     maximum,
     minimum,
+    prefetch,
     spans,
     splat,
     store,
@@ -39,6 +41,8 @@ from .strips import STRIP, left_rows, lines_of, multiply_strip, new_strip, panel
 
 # What a mask and causality do to a block: change no score, change some, or hide every key from every query.
 OPEN, MASKED, HIDDEN = range(3)
+# A mask that lowers every score of a block by this much, as exporters' masks do, may leave it no weight.
+_FAINT, _FAINT_SCORE = 3, -1e30
 
 _BLOCK_BYTES = 24 << 10  # of a block's weights, which the product with v reads many times from the nearest cache
 
@@ -89,7 +93,7 @@ def keys_seen(problem: Attention[Pointer], strip: Strip) -> int:
 @traced
 def _read_mask(mask: Mask[Pointer], strip: Strip, start: int, keys: int, target: Pointer, pitch: int) -> int:
     size, place = lanes(target), (strip.item, strip.head)
-    is_changed, is_seen = (Variable(splat(0, target) != 0) for _ in range(2))
+    is_changed, is_seen, is_clear = (Variable(splat(0, target) != 0) for _ in range(3))
     for kind in cases(mask.kind, [ADDED_MASK, BOOLEAN_MASK]):
         for is_repeated in either(mask.key_step == 0):
             for row in loop(strip.queries):
@@ -98,11 +102,15 @@ def _read_mask(mask: Mask[Pointer], strip: Strip, start: int, keys: int, target:
                     # Spare lanes repeat a key, and so do not change the verdict.
                     repeated = cells[0 if is_repeated else start]
                     x = splat(repeated, target) if is_repeated else load(cells + start + column, live, repeated, size)
+                    if not is_repeated:  # the next block's: the rows are too many for the CPU to follow
+                        prefetch(cells + start + keys + column)
                     x = x if kind == ADDED_MASK else where(x != 0, splat(0, target), -math.inf)
                     is_changed.value |= x != 0
                     is_seen.value |= x != -math.inf
+                    is_clear.value |= ~(x <= _FAINT_SCORE)
                     store(target + row * pitch + column, x)
-    return where(any_lane(is_seen.value), where(any_lane(is_changed.value), MASKED, OPEN), HIDDEN)
+    if_clear, if_not = where(any_lane(is_changed.value), MASKED, OPEN), where(any_lane(is_seen.value), _FAINT, HIDDEN)
+    return where(any_lane(is_clear.value), if_clear, if_not)
 
 
 @routine
@@ -111,12 +119,43 @@ def read_mask(mask: Mask[Pointer], strip: Strip, start: int, keys: int, target: 
     return _read_mask(mask, strip, start, keys, target, pitch)
 
 
-def mask_effect(problem: Attention[Pointer], strip: Strip, start: int, keys: int, target: Pointer, pitch: int) -> int:
-    effect = Variable(OPEN)
+def mask_effect(
+    problem: Attention[Pointer],
+    strip: Strip,
+    start: int,
+    keys: int,
+    target: Pointer,
+    pitch: int,
+    is_outweighed: Callable[[], bool] = lambda: False,
+) -> int:
+    effect, fill = Variable(OPEN), problem.mask.fill
     with when(problem.mask.kind != NO_MASK):
         effect.value = read_mask(problem.mask, strip, start, keys, target, pitch)
-    must_be_scored = problem.is_plain | (problem.mask.fill != -math.inf)
-    return where((effect.value == HIDDEN) & must_be_scored, MASKED, effect.value)
+    with when((effect.value == _FAINT) | ((effect.value == HIDDEN) & (problem.is_plain | (fill != -math.inf)))):
+        effect.value = MASKED
+        with when(problem.is_plain & (fill <= _FAINT_SCORE)):
+            effect.value = where(is_outweighed(), HIDDEN, MASKED)
+    return effect.value
+
+
+def _is_outweighed(problem: Attention[Pointer], strip: Strip, start: int, keys: int, peaks: Pointer) -> bool:
+    """Whether a faint block adds exactly 0 to the bare formula: each query has a higher peak, and nothing is huge."""
+    head, sizes, squares = strip.head // problem.sizes.group, problem.sizes, Variable(splat(0, peaks))
+    for x, rows, count, depth, scale in (
+        (problem.q, row_of(problem.q, *strip[:3]), strip.queries, sizes.depth, problem.scale),
+        (problem.k, row_of(problem.k, strip.item, head, start), keys, sizes.depth, 1),
+        (problem.v, row_of(problem.v, strip.item, head, start), keys, sizes.value_depth, 1),
+    ):
+        for row in loop(count):
+            own = Variable(splat(0, peaks))
+            for column, live in spans(depth, lanes(peaks)):
+                cells = load(rows + row * x.row_step + column, live) * scale
+                own.value = fma(cells, cells, own.value)
+            squares.value += own.value
+    is_safe = Variable(squares.value < -_FAINT_SCORE / 1000)
+    for column, live in spans(strip.queries, lanes(peaks)):
+        is_safe.value &= load(peaks + column, live) > _FAINT_SCORE / 10
+    return ~any_lane(~is_safe.value)
 
 
 def hides_values(problem: Attention[Pointer], effect: int) -> bool:
@@ -143,13 +182,16 @@ def _score_block(
     keys: int,
     queries: Pointer,
     scores: Pointer,
+    peaks: Pointer,
     upcoming: tuple[Lines, Lines],
 ) -> int:
     size, pitch, is_shared = lanes(scores), pitch_of(scores), problem.mask.numbers.row_step == 0
     mask_pitch, mask_queries = (keys + size - 1) // size * size, where(is_shared, 1, strip.queries)
-    effect = Variable(
-        mask_effect(problem, strip._replace(queries=mask_queries), start, keys, blocks.mask_rows, mask_pitch)
+    of_mask, is_outweighed = (
+        strip._replace(queries=mask_queries),
+        partial(_is_outweighed, problem, strip, start, keys, peaks),
     )
+    effect = Variable(mask_effect(problem, of_mask, start, keys, blocks.mask_rows, mask_pitch, is_outweighed))
 
     def change(formula: Callable[[Vector, int, int], Vector], first_key: int = 0) -> None:
         for key in loop(first_key, keys):
@@ -191,10 +233,11 @@ def score_block(
     keys: int,
     queries: Pointer,
     scores: Pointer,
+    peaks: Pointer,
     upcoming: tuple[Lines, Lines],
 ) -> int:
     """The scores of a strip of scaled queries, a row for each key. Nothing is written if it returns HIDDEN."""
-    return _score_block(problem, blocks, strip, start, keys, queries, scores, upcoming)
+    return _score_block(problem, blocks, strip, start, keys, queries, scores, peaks, upcoming)
 
 
 class Softmax(NamedTuple):

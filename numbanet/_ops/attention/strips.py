@@ -28,6 +28,7 @@ from ..._simd import (
     local_array,
     loop,
     minimum,
+    prefetch,
     spans,
     splat,
     store,
@@ -89,6 +90,10 @@ def _multiply_strip(
     shares = [lines.total // parts(columns, width) for lines in upcoming]
     for first in loop(0, where(left.row_count > 0, columns, 0), width):
         ahead = [Lines(x.data, x.offsets + first // width * share, share) for x, share in zip(upcoming, shares)]
+        with when(columns - first <= width - lanes(strip)):  # a narrower tile prefetches nothing itself
+            for lines in ahead:
+                for line in loop(lines.total):
+                    prefetch(lines.data + lines.offsets[line], 1)
         right = Right(strip + first, minimum(columns - first, width), pitch, 0, ahead)
         multiply_into(left, right, product + first, pitch, kept and kept + first)
 
