@@ -1,10 +1,13 @@
 import itertools
 import tracemalloc
 
+import numba
 import numpy as np
 import pytest
 
 import numbanet as nn
+from numbanet._primitives.product.vectors import sum_each
+from numbanet._simd import load, pointer_at, store, traced
 
 random = np.random.default_rng(0)
 
@@ -95,6 +98,19 @@ def test_many_tiny_products(transposes):
             added = bias if len(batches[0]) == 3 else None
             expected = a @ b if added is None else a @ b + bias
             np.testing.assert_array_equal(nn.matmul(*stored, added, **options), expected, strict=True)
+
+
+@traced
+def sum_rows_at_each_width(address):
+    x = pointer_at(address, np.float32)
+    for index, width in enumerate((2, 4, 8, 16)):
+        store(x + 128 + 8 * index, sum_each([load(x + 16 * row, width=width) for row in range(8)]))
+
+
+def test_eight_dot_products_are_summed_in_vectors_of_any_width():
+    x = whole((10, 16))
+    numba.njit(lambda address: sum_rows_at_each_width(address))(x.ctypes.data)
+    assert x[8:].reshape(4, 8).tolist() == [x[:8, :width].sum(1).tolist() for width in (2, 4, 8, 16)]
 
 
 def test_tiny_products_finish_their_sums():

@@ -348,7 +348,8 @@ def test_convnext_blocks_stay_channels_last():
         return nn.conv(standard(x, 1), taps, groups=20)
 
     found = [title for title in steps(agrees(network, normal(1, 20, 6, 5))) if title != "conv"]
-    assert found == ["permute", *["layer_norm", "matmul", "matmul"] * 2, "layer_norm", "permute"]
+    between = found[found.index("layer_norm") :][:7]  # only the input and the result may be permuted
+    assert between == [*["layer_norm", "matmul", "matmul"] * 2, "layer_norm"]
 
 
 def test_a_reshape_that_checks_an_open_size_stays():

@@ -54,6 +54,8 @@ def _add_rows(vector: Pointer, matrix: Matrix, depth: int, columns: int, sums: P
 def sum_each(vectors: list[Vector]) -> Vector:
     """The sum of each vector's lanes, as a vector of as many."""
     count = len(vectors)
+    if count > vectors[0].lanes:
+        return shuffle(sum_each(vectors[: count // 2]), sum_each(vectors[count // 2 :]), range(count))
     while len(vectors) > 1 or vectors[0].lanes > count:
         pairs, size = list(zip(vectors[::2], vectors[1::2] or vectors)), vectors[0].lanes * min(len(vectors), 2)
         vectors = [shuffle(*pair, range(0, size, 2)) + shuffle(*pair, range(1, size, 2)) for pair in pairs]
