@@ -54,9 +54,9 @@ _LEAST_PANELS = 4  # for one row, which can otherwise be shared out by its depth
 _ROW_BYTES = TILE_VECTORS * TARGET.vector_bytes  # of a panel
 _SHORTEST_PIECE = (16 << 10) // _ROW_BYTES  # it and the next fit the nearest cache
 _PIECE_PER_ROW = 3  # the more rows, the less often their sums should be stored
-_LEAD = 4096 // _ROW_BYTES  # rows of a panel by which the prefetch is more than a piece ahead
+_LEAD = 4096 // _ROW_BYTES  # rows of a panel by which the prefetch is ahead, beyond the piece that several tiles share
 _BURST = 2  # prefetches
-_TASKS_PER_CORE = 3
+_LEAST_TASKS, _USUAL_TASKS = 2, 6  # for each core
 
 
 class Shares(NamedTuple):
@@ -156,10 +156,10 @@ def has_no_few_rows(problem: Multiplication) -> str | None:
 def _shares(product: Product, width: int) -> Shares:
     """Rows are cut only if the cores lack panels, since the weights are then read again. The piece orders the sums."""
     batch, *_, rows, depth, columns = product
-    panels, wanted = batch * ceil_div(columns, width), _TASKS_PER_CORE * CORES
+    panels = batch * ceil_div(columns, width)
     piece = balanced(depth, min(max(_PIECE_PER_ROW * rows, _SHORTEST_PIECE), TILE_DEPTH), UNROLL)
-    height = round_up(ceil_div(rows, ceil_div(wanted, panels)), TILE_ROWS)
-    return Shares(height, balanced(columns, width * max(panels // (2 * wanted), 1), width), piece)
+    height = round_up(ceil_div(rows, ceil_div(_LEAST_TASKS * CORES, panels)), TILE_ROWS)
+    return Shares(height, balanced(columns, width * max(panels // (_USUAL_TASKS * CORES), 1), width), piece)
 
 
 def emit_few_rows(problem: Multiplication, kernel: Kernel) -> None:
