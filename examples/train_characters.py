@@ -84,7 +84,7 @@ def continuation(w: Weights, start: np.ndarray, length: int, random: np.random.G
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--text", type=Path, metavar="FILE", help="default: the language reference in Python's help")
-    parser.add_argument("--steps", type=int, default=2000, help="default: %(default)s")
+    parser.add_argument("--steps", type=int, default=1500, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=0, help="of the first weights, the batches and the sample")
     parser.add_argument("--plot", default="loss.png", metavar="FILE", help="of the loss (default: %(default)s)")
     options = parser.parse_args()

@@ -66,7 +66,7 @@ def test_a_part_keeps_a_backward_of_its_own():
     layer = Around(lambda x, training, part: part(x, training) * part(2 * x, training), Rounded())
     assert_close(layer.backward(np.ones_like(layer(x, training=True)))[0], [[0.2 + 0.2, 0.5 + 0.6]])
     assert_close(nn.grad(lambda x: layer(x, training=True).sum())(x), [[0.4, 1.1]])
-    check_gradients(Around(lambda x, training, part: x * part(x, training), Gain()), (5, 3))
+    check_gradients(Around(lambda x, training, part: part(x, training) * np.exp(part.params[0]), Gain()), (5, 3))
     check_gradients(Around(lambda x, training, part: x * part(x), Gain()), (5, 3))
     twice = Around(lambda x, training, part: part(part(x, training), training), Gain())
     with pytest.raises(RuntimeError, match="two places"):

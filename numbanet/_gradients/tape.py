@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
@@ -117,18 +118,22 @@ class Tape:
         seeds: Sequence[tuple[object, np.ndarray]],
         targets: Sequence[Any],
         varies: Callable[[Value], bool] = is_inexact,
+        sharing: int = 0,
     ) -> list[np.ndarray]:
-        """A new array for each target, in its dtype if that is a float. A target that is no stand-in gets zeros."""
+        """An array for each target, in its dtype if that is a float. A target that is no stand-in gets zeros.
+
+        All are new, but the first `sharing` ones may be a seed, or each other.
+        """
         watched = [x for x in targets if isinstance(x, Known)]
         found, taken = dict(zip(watched, pull_back(self.calls, seeds, watched, varies))), {id(dy) for _, dy in seeds}
 
-        def own(x: Known | np.ndarray) -> np.ndarray:
+        def own(position: int, x: Known | np.ndarray) -> np.ndarray:
             dtype = x.dtype if is_float(x.dtype) else float_dtypes("x", x.dtype)[1]
             if not isinstance(x, Known) or (gradient := found[x]) is None:
                 return np.zeros(x.shape, dtype)
-            if gradient.dtype != dtype or id(gradient) in taken:
+            if gradient.dtype != dtype or (position >= sharing and id(gradient) in taken):
                 return cast(gradient, dtype.name)
             taken.add(id(gradient))
             return gradient
 
-        return list(map(own, targets))
+        return list(itertools.starmap(own, enumerate(targets)))

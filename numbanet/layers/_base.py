@@ -284,9 +284,8 @@ class Layer:
             return
         shape = sample_shape_of(x)
         if self._sample_shape is None or (_is_setting_up.get() and differ(shape, self._sample_shape)):
-            if training_pass := pass_under_way():
-                training_pass.leave(self._family(set()))
-            self.setup(shape)
+            with training_pass.apart(self) if (training_pass := pass_under_way()) else contextlib.nullcontext():
+                self.setup(shape)
         elif differ(shape, self._sample_shape):
             raise ValueError(
                 f"x holds samples of shape {shape}, but this {type(self).__name__} is set up for "
@@ -341,7 +340,7 @@ class Layer:
             training_pass = TrainingPass(x, lambda _: True)
             y, self._pass = training_pass.run_built_in(self, forward), training_pass
             return y
-        family = list(self._family(set(), lambda layer: not layer._has_own_backward))
+        family = list(self._family(set()))
         state = [(array, array.copy()) for array in self.state]
         attributes, training_pass = [dict(vars(layer)) for layer in family], TrainingPass(x, is_inexact)
         try:
@@ -365,6 +364,7 @@ class Layer:
             return with_own_backward(self, x, tape)
         if training_pass:
             training_pass.enter([self])
+            self._overwrites += self._has_own_backward  # it may store what its backward will read
         if self._built_in or training_pass:
             return self._read_result(self._unchecked("forward", x, training))
         advice = (

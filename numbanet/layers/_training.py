@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -61,11 +61,19 @@ class TrainingPass(Tape):
                 self.stand_in(param)
         for layer in layers:
             if id(layer) not in self._entered:
-                if not layer._built_in:
+                if not (layer._built_in or layer._has_own_backward):  # the latter is watched call by call
                     self._exits.enter_context(layer._watching(map_leaves(array_of, self._x)))
                 self._exits.callback(self.leave, [layer])
                 self._entered[id(layer)] = layer
             replace_arrays(vars(layer), lambda array: self._stand_ins.get(id(array), array))
+
+    @contextlib.contextmanager
+    def apart(self, layer: Layer) -> Iterator[None]:
+        """For a while, a layer and its parts have their real params, and may make more."""
+        self.leave(layer._family(set()))
+        with recorded_beside(None):
+            yield
+        self.enter(list(layer._family(set())))
 
     def leave(self, layers: Iterable[Layer]) -> None:
         for layer in layers:
@@ -82,7 +90,8 @@ class TrainingPass(Tape):
 
     def backward(self, dy: Any, params: Sequence[np.ndarray]) -> tuple[Any, list[np.ndarray]]:
         xs, seeds = leaves(self._x), list(zip(leaves(self._y), leaves(read_gradient(dy, self._y))))
-        found = self.gradients(seeds, [*xs, *[self._stand_ins.get(id(p), p) for p in params]], self._varies)
+        targets = [*xs, *[self._stand_ins.get(id(param), param) for param in params]]
+        found = self.gradients(seeds, targets, self._varies, sharing=len(xs))
         dxs = iter(found)
         return map_leaves(lambda _: next(dxs), self._x), found[len(xs) :]
 
@@ -109,9 +118,7 @@ def read_gradient(dy: Any, expected: Any) -> Any:
 
 def with_own_backward(layer: Layer, x: Any, tape: Tape) -> Any:
     """A training `forward` as one call on the tape, whose gradient rule is the layer's `backward`."""
-    if isinstance(tape, TrainingPass):
-        tape.leave(layer._family(set()))
-    with recorded_beside(None):
+    with tape.apart(layer) if isinstance(tape, TrainingPass) else recorded_beside(None):
         y = layer._advance(map_leaves(lambda part: array_of(part).copy(), x), True)
     params = list(map(tape.stand_in, layer.params)) if isinstance(tape, TrainingPass) else layer.params
     operands, result, overwrites = [*leaves(x), *params], layer._trained_result, layer._family_overwrites()
