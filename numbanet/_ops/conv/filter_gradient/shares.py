@@ -3,7 +3,6 @@
 Each run gives a partial dw, and the partials are added in order. The split never follows the number of threads.
 """
 
-import os
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -22,7 +21,7 @@ from ..problems import FilterGradient, Filters, Strides
 from ..staging import write_box
 from ..windows import Boxes
 
-_PLANNED_CORES = min(max(os.cpu_count() or 1, 4), 32)  # the machine's, however many threads are in use
+_PLANNED_CORES = 16  # never the machine's: the split decides the order of a sum
 _MOST_PARTIAL_BYTES = 16 << 20
 _MOST_RUNS = 64  # partial sums of one weight
 _SUM_CHUNK = 2048  # weights whose partials one task adds
