@@ -1,4 +1,4 @@
-"""Finds the convolutions that gain from running as a chain, with the concatenations, gates and means around them.
+"""Finds the convolutions that gain from running as a chain, with the concatenations, norms, gates and means around them.
 
 It works on a copy of the graph, just before lowering: the graph that is stored or differentiated keeps its calls.
 """
@@ -21,6 +21,7 @@ from .._ops.conv.chains.links import (
     DENSE,
     LONGEST_REACH,
     MOST_ARRAYS,
+    NORM,
     POINTWISE,
     Chain,
     Link,
@@ -33,7 +34,7 @@ from .._ops.conv.chains.links import (
 )
 from .._ops.conv.chains.operation import conv_chain
 from .._ops.conv.rules import Sums
-from .._primitives.product.activation import FusedActivation
+from .._primitives.product.activation import FusedActivation, read_fused_activation
 from .._primitives.product.costs import MOST_ADDITIONS
 from .._primitives.product.tile import panel_width
 from .._simd import lanes
@@ -43,6 +44,8 @@ _LONGEST_CHAIN = 3  # longer ones repeat too many rows where two bands meet
 _MOST_SOURCES = MOST_ARRAYS - _LONGEST_CHAIN - 1  # beside an addend for each link, and a gate
 _FEW_TERMS = 49  # with more, a transform may save most of the multiplications of a window that has no stride
 _AS_HWIO = {FilterFormat.OIHW: (2, 3, 1, 0), FilterFormat.OHWI: (1, 2, 3, 0), FilterFormat.HWIO: (0, 1, 2, 3)}
+
+_Readers = defaultdict[Value, list[Node | None]]  # None for an output
 
 
 class _Image(NamedTuple):
@@ -131,8 +134,28 @@ def _pieces(x: Value) -> list[Value]:
     return pieces if len(pieces) <= _MOST_SOURCES else [x]
 
 
-def _begin(layer: _Layer, x: Value, y: Value, is_only_reader: bool) -> _Draft:
-    if is_only_reader and (gated := _gated(x)):
+def _norm(x: Value, readers: _Readers) -> tuple[_Layer, Value] | None:
+    """If x is a batch norm by known numbers, with any activation, that nothing else reads: that, and its input."""
+    node, activation = x.node, FusedActivation()
+    if node and len(readers[x]) == 1 and node.name == "activation" and node.is_elementwise:
+        activation = read_fused_activation([node.arguments[name] for name in ("kind", "alpha", "beta")])
+        x = node.arguments["x"]
+    if not (x.node and len(readers[x]) == 1 and x.node.name == "batch_norm" and x.dtype == FLOAT32):
+        return None
+    (source, *numbers), details = x.node.operation.split(x.node.arguments)[0], details_of(x.node)
+    if any(isinstance(each, Value) for each in numbers) or source.dtype != x.dtype or not details["layout"].channels_last:
+        return None
+    with np.errstate(all="ignore"):
+        scale, bias, mean, var = (np.broadcast_to(np.asarray(each, x.dtype), x.shape[3:]) for each in numbers)
+        w = np.array([mean, scale / np.sqrt(var.astype(float) + details["eps"])], x.dtype)
+    link = Link(NORM, x.shape[3], x.shape[3])
+    return (_Layer(link, Weights(w, bias, activation), None), source) if np.isfinite(w).all() else None
+
+
+def _begin(layer: _Layer, x: Value, y: Value, readers: _Readers) -> _Draft:
+    if layer.link.kind == DENSE and (norm := _norm(x, readers)):
+        return _Draft([norm[0], layer], list(map(_Image, _pieces(norm[1]))), None, y)
+    if len(readers[x]) == 1 and (gated := _gated(x)):
         return _Draft([layer], [_Image(gated[0])], gated[1], y)
     is_pointwise = layer.link.window == POINTWISE and layer.link.groups == 1
     return _Draft([layer], list(map(_image, _pieces(x))) if is_pointwise else [_Image(x)], None, y)
@@ -170,7 +193,7 @@ def _coarse_part(draft: _Draft) -> _Draft | None:
 
 def _drafts(nodes: Sequence[Node], outputs: Sequence[object]) -> dict[Value, _Draft]:
     """By their results."""
-    readers, drafts = defaultdict[Value, list[Node | None]](list), dict[Value, _Draft]()
+    readers, drafts = _Readers(list), dict[Value, _Draft]()
     for node, values in [*[(node, node.sources) for node in nodes], (None, outputs)]:
         for x in filter(lambda x: isinstance(x, Value), values):
             readers[x].append(node)
@@ -181,7 +204,7 @@ def _drafts(nodes: Sequence[Node], outputs: Sequence[object]) -> dict[Value, _Dr
                 draft = drafts[y] = drafts.pop(x)
                 draft.layers, draft.y = [*draft.layers, layer], y
             else:
-                drafts[y] = _begin(layer, x, y, len(readers[x]) == 1)
+                drafts[y] = _begin(layer, x, y, readers)
     for y, draft in drafts.items():
         if draft.layers[-1].link.kind == CHANNELWISE:
             draft.mean = next((node.results[0] for node in readers[y] if node and is_mean_of_pixels(node)), None)

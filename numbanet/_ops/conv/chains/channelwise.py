@@ -1,6 +1,6 @@
 """The stages in which a channel of the result needs only its own, or a few beside it, of the source."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ...._primitives.map.curves import clamp
 from ...._primitives.product.copies import Matrix, copy_matrix
@@ -31,7 +31,7 @@ from ...._simd import (
     when,
     where,
 )
-from ...._simd.runs import filled, stream, times
+from ...._simd.runs import fetch_ahead, filled, stream, times
 from .links import CHANNELWISE_STRIDES, CHANNELWISE_WIDTHS, HEADER, HIGH, LOW, MIXES_LANES
 from .records import Image, Region, Span, Stage
 
@@ -69,7 +69,23 @@ def run_gate(source: Image, gate: Image, target: Image, region: Region) -> None:
         for column in loop(*region.columns):
             x, factors, y = (image.at(sample, row, column) + region.channels.first for image in (source, gate, target))
             for i, live in spans(region.channels.size, lanes(y)):
+                fetch_ahead(x + i, lanes(y))
                 store(y + i, load(x + i, live) * load(factors + i, live))
+
+
+def run_norm(stage: Stage, image: Callable[[int], Image], region: Region, header: Pointer) -> None:
+    width, target, low, high = lanes(header), image(stage.target), broadcast(header + LOW), broadcast(header + HIGH)
+    first, pitch = Variable(0), parts(stage.filters, width) * width
+    for number in loop(stage.source, stage.source + stage.sources):
+        source, numbers = image(number), header + HEADER + first.value
+        for sample, row in region.lines():
+            for column in loop(*region.columns):
+                x, y = source.at(sample, row, column), target.at(sample, row, column) + first.value
+                for i, live in spans(source.channels, width):
+                    fetch_ahead(x + i, width)
+                    centre, gain, bias = (load(numbers + index * pitch + i, live) for index in range(3))
+                    store(y + i, clamp(fma(load(x + i, live) - centre, gain, bias), low, high), live)
+        first.value += source.channels
 
 
 def _row_kinds(stage: Stage, height: int) -> Iterator[tuple[int, int, bool]]:

@@ -14,7 +14,7 @@ from ...._primitives.product.tile import TILE_VECTORS
 from ...._runtime.memory import aligned_empty
 from ...._simd import TARGET, lanes
 
-COPY, GATE, DENSE, CHANNELWISE = KINDS = range(4)
+COPY, GATE, NORM, DENSE, CHANNELWISE = KINDS = range(5)
 CHANNELWISE_WIDTHS, CHANNELWISE_STRIDES = (3, 5, 7), (1, 2)  # along a row, where the taps are unrolled
 MIXES_LANES = TARGET.vector_bytes > 16  # with fewer lanes, a dense link wastes few of them on any group
 LONGEST_REACH = 64  # of a window, its stride or its padding, since a buffer holds all that lies between the taps
@@ -44,7 +44,10 @@ POINTWISE = Window()
 
 
 class Link(NamedTuple):
-    """curve(clamp(x ⋆ w + bias + addend)), where x is the link before, or else its sources side by side."""
+    """curve(clamp(x ⋆ w + bias + addend)), where x is the link before, or else its sources side by side.
+
+    A norm, which only a dense link follows, has (x - w[0])·w[1] in place of x ⋆ w.
+    """
 
     kind: int
     channels: int  # of x, and of the result: in all groups
@@ -97,9 +100,9 @@ def _panels(link: Link, w: np.ndarray, bias: np.ndarray) -> list[np.ndarray]:
     """Each has a row for each term and then one for the bias. A channelwise link's are one vector wide."""
     filters, width = link.filters // link.groups, lanes(w.dtype)
     vectors = ceil_div(filters, width)
-    rows = np.zeros((link.depth + 1, link.groups, vectors * width), w.dtype)
+    rows = np.zeros((w.size // link.filters + 1, link.groups, vectors * width), w.dtype)
     rows[:-1, :, :filters], rows[-1, :, :filters] = w.reshape(-1, link.groups, filters), bias.reshape(link.groups, -1)
-    count = panel_count(filters, w.dtype) if link.kind == DENSE else vectors
+    count = panel_count(filters, w.dtype) if link.kind == DENSE else vectors if link.kind == CHANNELWISE else 1
     cuts = [panel * vectors // count * width for panel in range(1, count)]
     return [panel for group in range(link.groups) for panel in np.split(rows[:, group], cuts, 1)]
 

@@ -13,7 +13,7 @@ from ...._core.tensors import Form, Operand, Tensor
 from ...._core.windows import Axis, read_axes
 from ...._primitives.folds.modes import reduced
 from ...._primitives.map.stores import Stored, no_finish
-from .links import POINTWISE, Chain, Source, Window
+from .links import NORM, POINTWISE, Chain, Source, Window
 from .splits import Layer
 from .steps import Inputs, emit_chain
 from .strips import run_chain
@@ -22,8 +22,8 @@ offer_helpers("conv_chain", run_chain)
 
 
 @functools.lru_cache(256)
-def _axes(height: int, width: int, window: Window) -> tuple[Axis, ...]:
-    if window == POINTWISE and height and width:
+def _axes(height: int, width: int, window: Window | None) -> tuple[Axis, ...]:
+    if window is None or (window == POINTWISE and height and width):
         return Axis(height, height), Axis(width, width)
     return read_axes((height, width), *window)
 
@@ -46,14 +46,14 @@ def _read_chain(weights: Form, *arrays: Form, chain: Chain) -> Reading:
     for source in chain.sources[1:]:
         _require_pixels("an array that is concatenated", arrays[source.array], source, (batch, height, width))
     for link in chain.links:
-        layers.append(Layer(link, *_axes(height, width, link.window)))
+        layers.append(Layer(link, *_axes(height, width, None if link.kind == NORM else link.window)))
         height, width = layers[-1].rows.outputs, layers[-1].columns.outputs
         flops += 2 * batch * height * width * link.filters * link.depth
         if link.addend:
             _require_pixels("residual", arrays[link.addend.array], link.addend, (batch, height, width))
     y = Form((batch, height, width, link.filters), weights.dtype)
     mean = Form(_mean_shape(y.shape, chain), y.dtype)
-    title = "+".join(["conv"] * len(layers) + ["mean"] * bool(chain.mean_rank))
+    title = "+".join(["batch_norm" if link.kind == NORM else "conv" for link in chain.links] + ["mean"] * bool(chain.mean_rank))
     return Reading((y, mean) if chain.mean_rank else y, flops=flops, title=title, chain=chain, layers=layers, y=y)
 
 

@@ -27,9 +27,9 @@ from ...._simd import (
     when,
     where,
 )
-from .channelwise import add_rows, run_channelwise, run_copy, run_gate
+from .channelwise import add_rows, run_channelwise, run_copy, run_gate, run_norm
 from .dense import Lists, run_dense
-from .links import COPY, DENSE, GATE, KINDS, MOST_ARRAYS, MOST_LINKS, PARAMETERS
+from .links import COPY, DENSE, GATE, KINDS, MOST_ARRAYS, MOST_LINKS, NORM, PARAMETERS
 from .records import NO_IMAGE, Image, Region, Span, Split, Stage, record_at
 
 # The arrays that an image can lie in, after those that the chain reads.
@@ -172,6 +172,8 @@ def _run_stage(
                 run_copy(source, target, region)
             elif kind == GATE:
                 run_gate(source, task.image(stage.extra), target, region)
+            elif kind == NORM:
+                run_norm(stage, task.image, region, header)
             elif kind == DENSE:
                 run_dense(
                     stage,
