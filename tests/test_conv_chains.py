@@ -1,14 +1,19 @@
 """Chains of convolutions, against the same calls made one by one."""
 
 import pickle
+import sys
 from functools import partial
 
 import numpy as np
 import pytest
 
 import numbanet as nn
-from numbanet._ops.conv.chains import splits
+from numbanet._core import executable, tables
+from numbanet._ops.conv.chains import links, splits
 from numbanet._ops.conv.chains.strips import run_chain
+from numbanet._simd import CACHE_LINE
+
+from .test_memory_safety import fenced
 
 UNFUSED = partial(nn.conv, data_format="NHWC", algorithm=nn.FwdConvAlg.IMPLICIT_PRECOMP_GEMM)
 FUSED = partial(nn.conv, data_format="NHWC")
@@ -137,6 +142,26 @@ def test_a_block_gives_what_its_layers_do(kind):
 def test_many_more_blocks(kind):
     for seed in range(100, 200):
         check_block(kind, seed)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("at_end", [False, True])
+def test_no_access_beyond_an_array_or_the_workspace(monkeypatch, at_end):
+    def moved(x):
+        copy = fenced(x.shape, x.dtype, at_end)
+        copy[...] = x
+        return copy
+
+    monkeypatch.setattr(links, "shared", moved)
+    monkeypatch.setattr(executable, "_WORTH_RECYCLING", 0)
+    monkeypatch.setattr(executable, "recycler", lambda: partial(fenced, at_end=at_end))
+    monkeypatch.setattr(tables, "_SMALL_WORKSPACE", 0)
+    monkeypatch.setattr(tables, "workspace", lambda size: fenced((size,), np.uint8, at_end, CACHE_LINE))
+    for seed, kind in enumerate(2 * KINDS):
+        x = np.random.default_rng(seed).standard_normal((2, 5, 3 + seed, 21), np.float32)
+        plan = nn.plan(partial(Blocks(seed), kind, FUSED), nn.Input(x.shape))
+        for y, unfused in zip(plan(moved(x)), Blocks(seed)(kind, UNFUSED, x)):  # what is not written stays NaN
+            np.testing.assert_allclose(y, unfused, atol=1e-4)
 
 
 def test_a_block_is_one_step_and_nothing_is_copied_for_it():

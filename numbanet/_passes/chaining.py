@@ -1,4 +1,4 @@
-"""Finds the convolutions that gain from running as a chain, with the concatenations, norms, gates and means around them.
+"""Finds the convolutions that gain from running as a chain, with the concatenations, norms and gates around them.
 
 It works on a copy of the graph, just before lowering: the graph that is stored or differentiated keeps its calls.
 """
@@ -72,6 +72,10 @@ def _image(x: Value) -> _Image:
     return _Image(*found) if (found := upsampling(x)) else _Image(x)
 
 
+def _are_known(*arrays: np.ndarray | Value | None) -> bool:
+    return all(x is None or (isinstance(x, np.ndarray) and x.dtype.kind == "f") for x in arrays)
+
+
 def _window(node: Node, sums: Sums) -> Window | None:
     _, _, kernel, stride, dilation, before, after = zip(*sums.geometry.axes)
     padding = node.arguments["padding"] if is_open(*before, *after) else tuple(zip(before, after))
@@ -97,14 +101,14 @@ def _layer(node: Node) -> _Layer | None:
         return None
     (x, w, bias, residual), y = node.operation.split(node.arguments)[0], node.results[0]
     images = [x] if residual is None else [x, residual]
-    if isinstance(w, Value) or isinstance(bias, Value) or not w.size or y.dtype != FLOAT32:
+    if not _are_known(w, bias) or not w.size or y.dtype != FLOAT32:
         return None
     if not all(isinstance(each, Value) and each.dtype == y.dtype and not is_open(each.shape[-1]) for each in images):
         return None
     sums: Sums = details_of(node)["sums"]
     geometry = sums.geometry
     is_plain = geometry.padding_mode is PaddingMode.CONSTANT and sums.factors == (1, 0) and sums.wanted.member is None
-    is_image = geometry.x.channels_last and geometry.x.has_batch and x.ndim == 4 and w.dtype.kind == "f"
+    is_image = geometry.x.channels_last and geometry.x.has_batch and x.ndim == 4
     window = _window(node, sums) if is_plain and is_image and not are_equal(x.shape[1:3], (1, 1)) else None
     if not (window and (link := _link(sums, window, residual is not None))):
         return None
@@ -124,13 +128,13 @@ def _gated(x: Value) -> tuple[Value, Value] | None:
     return None
 
 
-def _pieces(x: Value) -> list[Value]:
+def _pieces(x: Value, levels: int = _MOST_SOURCES - 1) -> list[Value]:
     """What x has side by side along its channels."""
-    if not (x.node and x.node.name == "concat" and x.node.arguments["axis"] in (3, -1)):
+    if not (levels and x.node and x.node.name == "concat" and x.node.arguments["axis"] in (3, -1)):
         return [x]
     arrays = x.node.arguments["arrays"]
     fits = all(isinstance(a, Value) and a.dtype == x.dtype and not is_open(a.shape[3]) and a.shape[3] for a in arrays)
-    pieces = [piece for each in arrays for piece in _pieces(each)] if fits else [x]
+    pieces = [piece for each in arrays for piece in _pieces(each, levels - 1)] if fits else [x]
     return pieces if len(pieces) <= _MOST_SOURCES else [x]
 
 
@@ -143,7 +147,7 @@ def _norm(x: Value, readers: _Readers) -> tuple[_Layer, Value] | None:
     if not (x.node and len(readers[x]) == 1 and x.node.name == "batch_norm" and x.dtype == FLOAT32):
         return None
     (source, *numbers), details = x.node.operation.split(x.node.arguments)[0], details_of(x.node)
-    if any(isinstance(each, Value) for each in numbers) or source.dtype != x.dtype or not details["layout"].channels_last:
+    if not _are_known(*numbers) or source.dtype != x.dtype or not details["layout"].channels_last:
         return None
     with np.errstate(all="ignore"):
         scale, bias, mean, var = (np.broadcast_to(np.asarray(each, x.dtype), x.shape[3:]) for each in numbers)

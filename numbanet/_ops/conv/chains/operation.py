@@ -53,7 +53,9 @@ def _read_chain(weights: Form, *arrays: Form, chain: Chain) -> Reading:
             _require_pixels("residual", arrays[link.addend.array], link.addend, (batch, height, width))
     y = Form((batch, height, width, link.filters), weights.dtype)
     mean = Form(_mean_shape(y.shape, chain), y.dtype)
-    title = "+".join(["batch_norm" if link.kind == NORM else "conv" for link in chain.links] + ["mean"] * bool(chain.mean_rank))
+    title = "+".join(
+        ["batch_norm" if link.kind == NORM else "conv" for link in chain.links] + ["mean"] * bool(chain.mean_rank)
+    )
     return Reading((y, mean) if chain.mean_rank else y, flops=flops, title=title, chain=chain, layers=layers, y=y)
 
 
