@@ -123,7 +123,7 @@ def _run(record: Pointer, views: Pointer, values: Pointer, results_aside: bool) 
             free = arrays[array] + sizes[array]
             if array < table[INPUTS]:
                 _copy_view(view, arrays[array], sizes[array], False)
-    status = execute(table, arrays, free, threads)
+    status: int = execute(table, arrays, free, threads)  # type: ignore[assignment]  # compiled code sees an integer
     for array in range(table[INPUTS], table[ARRAYS]):
         view = _view_of(record, views, array)
         if not status and arrays[array] != view[ADDRESS]:
