@@ -60,6 +60,7 @@ def main() -> None:
     parser.add_argument("queries", nargs="*", metavar="QUERY", default=QUERIES, help="default: three questions")
     parser.add_argument("--file", type=Path, help="a sentence on each line, in UTF-8; default: ten on various topics")
     options = parser.parse_intermixed_args()
+    sys.stdout.reconfigure(errors="replace")  # a terminal may lack some of the sentences' characters
     sentences, encode = read_sentences(options.file) if options.file else SENTENCES, Encoder()
     print("Encoding the sentences; the first run on a machine compiles the kernels ...", file=sys.stderr)
     vectors = encode(sentences)

@@ -1,4 +1,4 @@
-"""ONNX's own operator tests on plain tensors. One for each operator runs by default, and the rest are `slow`."""
+"""ONNX's own operator tests on plain tensors. One for each translation runs by default; the rest are `slow`."""
 
 import copy
 import importlib.util
@@ -14,6 +14,7 @@ from onnx.backend.test.runner import Runner
 
 import numbanet as nn
 from numbanet.onnx import Backend
+from numbanet.onnx._operators import OPERATORS
 
 from .onnx_cases import agrees_with_onnx_runtime
 
@@ -49,7 +50,8 @@ def reasons_against(name):
 def one_for_each_operator():
     names = [name for name in sorted(CASES) if "expanded" not in name and not reasons_against(name)]
     random.Random(0).shuffle(names)
-    return set({CASES[name].model.graph.node[0].op_type: name for name in names}.values())
+    chosen = {CASES[name].model.graph.node[0].op_type: name for name in names}
+    return {name for operator, name in chosen.items() if operator in OPERATORS}
 
 
 def marks(name):

@@ -62,7 +62,7 @@ def random_step(g, random, y):
     )()
 
 
-@pytest.mark.parametrize("seed", [*range(25), *[pytest.param(seed, marks=pytest.mark.slow) for seed in range(25, 400)]])
+@pytest.mark.parametrize("seed", [*range(12), *[pytest.param(seed, marks=pytest.mark.slow) for seed in range(12, 400)]])
 def test_random_shape_arithmetic_at_many_shapes(seed):
     graph, random, y = Graph(x=["rows", "columns"]), np.random.default_rng(seed), "x"
     for _ in range(3):

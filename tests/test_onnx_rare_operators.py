@@ -101,6 +101,12 @@ def test_top_k_of_none_and_of_nan():
     assert run_on_inputs("TopK", FLOAT([1, np.nan, *[2] * 30]), [2], outputs=2)[1].tolist() == [1, 2]
 
 
+@pytest.mark.parametrize("k", [-1, 4])
+def test_top_k_of_a_count_that_the_axis_does_not_have(k):
+    with pytest.raises(ValueError, match=f"in the TopK node .* k is {k}, but the axis has 3 cells"):
+        run_on_inputs("TopK", normal(2, 3), [k], outputs=2)
+
+
 def test_einsum_on_random_equations():
     random = np.random.default_rng(1)
     for _ in range(40):
@@ -125,6 +131,15 @@ def test_a_profile_shows_what_runs_between_programs():
     steps = [(step.operation, step.kernel) for step in nn.onnx.load(graph.model()).profile(normal(3, 3))]
     assert steps[0][1] == steps[-1][1] == "map_cells"
     assert sorted(steps[1:3]) == [("Det", "onnx.reference"), ("NonZero", "NumPy")]
+
+
+@pytest.mark.parametrize("interleaved", [0, 1])
+def test_rotary_embedding_is_one_program_at_any_length(interleaved):
+    arrays = normal(2, 3, 5, 8), normal(9, 4), normal(9, 4), few(2, 5, most=9)
+    proto, x, *tables, places = one_node("RotaryEmbedding", *arrays, opset=23, interleaved=interleaved)
+    model = agrees_with_onnx_runtime(proto, x, *tables, places)
+    assert_close(model(x[:, :, :2], *tables, places[:, :2])[0], model(x, *tables, places)[0][:, :, :2])
+    assert stages_of(model) == [1]
 
 
 def noise(operator, **options):

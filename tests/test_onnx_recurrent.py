@@ -75,6 +75,7 @@ def test_what_is_left_out_is_zero_and_layout_puts_the_batch_first(kind, options)
     assert_close(found, y.transpose(2, 0, 1, 3), 2e-5)
 
 
+@pytest.mark.slow
 def test_float64():
     given = arguments("LSTM", 3, 2, 9, "forward", np.float64)
     assert_close(run_on_inputs("LSTM", *given), reference("LSTM", *given, direction="forward")[0], 1e-13)

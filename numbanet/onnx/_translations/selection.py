@@ -22,7 +22,8 @@ def top_k(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Among equals the first wins, and NaN is the largest."""
     k, axis = int(number_or(count, k)), read_axis("axis", axis, x.ndim)
-    if not 0 <= k <= (size := x.shape[axis]):
+    size = x.shape[axis]
+    if not 0 <= k <= size:
         raise ValueError(f"k is {k}, but the axis has {size} cells")
     rows = np.moveaxis(widened(x), axis, -1)
     positions = np.broadcast_to(np.arange(size), rows.shape)
