@@ -189,8 +189,11 @@ def test_each_filter_has_its_own_scale_and_zero_point(axis):
     np.testing.assert_array_equal(nn.dequantize(expected, scale, zero, axis=axis), restored, strict=True)
 
 
-def test_dequantising_int32_does_not_wrap_around():
-    assert nn.dequantize(np.int32([2**31 - 1, -(2**31)]), 0.5, -1, dtype="float64").tolist() == [2**30, 0.5 - 2**30]
+@pytest.mark.parametrize("dtype", ["int32", "int64", "uint64"])
+def test_dequantising_wide_integers_does_not_wrap_around(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    q = np.array([high, low], dtype)
+    assert nn.dequantize(q, 0.5, q[::-1], dtype="float64", axis=0).tolist() == [(high - low) / 2, (low - high) / 2]
 
 
 X, Q = np.ones((2, 3), np.float32), np.ones((2, 3), np.uint8)

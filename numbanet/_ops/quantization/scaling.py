@@ -17,7 +17,7 @@ from ..._primitives.map.cells import MAP, broadcast_shape
 from ..._primitives.map.fusion import converted, mapped
 from ..._primitives.map.views import reshaped
 from ..._primitives.product.integers.reading import as_operand, as_zero_point, is_single, require_zero_point
-from ..._simd import Vector, convert, maximum, minimum, reinterpret
+from ..._simd import Vector, convert, maximum, minimum, reinterpret, where
 
 _QUANTIZED = "int8", "uint8", "int16", "uint16"
 _DIVISION_CYCLES = 6
@@ -40,8 +40,10 @@ def _quantized(x: Vector, scale: Vector, zero_point: Vector) -> Vector:
 
 
 def _dequantized(q: Vector, scale: Vector, zero_point: Vector) -> Vector:
-    exact = np.int32 if q.dtype.itemsize < 4 else np.int64
-    return convert(convert(q, exact) - convert(zero_point, exact), scale) * scale
+    if q.dtype.itemsize < 4:
+        return convert(convert(q, np.int32) - convert(zero_point, np.int32), scale) * scale
+    distance = convert(reinterpret(maximum(q, zero_point) - minimum(q, zero_point), f"u{q.dtype.itemsize}"), scale)
+    return where(q < zero_point, -distance, distance) * scale
 
 
 def _spread(name: str, parameter: Form, x: Form, axis: int | None) -> Shape:
