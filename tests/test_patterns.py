@@ -333,6 +333,16 @@ def test_a_part_of_a_result_is_the_same_however_early_it_is_cut(function):
         agrees(lambda x, axis=axis: function(x)[(slice(None),) * axis + (slice(-1, None),)], X)
 
 
+def test_an_early_cut_keeps_the_errors_and_empty_results_of_open_sizes():
+    def dense(x):
+        return (x.reshape(-1, 20) @ W[0]).reshape(x.shape)
+
+    for x in X[:, :3], X[:, :0], X[:0]:
+        agrees(lambda x: dense(x)[:, 5:7], x, open_axes=(0, 1))
+    with pytest.raises(ValueError, match="cannot reshape"):
+        nn.plan(lambda x: dense(x)[:, 5], nn.Input((None, None, 20)))(X[:, :3])
+
+
 def test_products_that_finish_a_formula_stay_apart():
     assert steps(agrees(lambda x: nn.relu(x @ W[0]) * (x @ W[1]), X)) == ["matmul", "matmul"]
 

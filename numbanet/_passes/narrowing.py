@@ -22,9 +22,8 @@ class _Cut(NamedTuple):
 
     def of(self, x: Array) -> Array:
         before, runs, after = x.shape[: self.axis], x.shape[self.axis] // self.size, x.shape[self.axis + 1 :]
-        part = reshaped(x, (*before, runs, self.size, *after))[
-            (slice(None),) * (self.axis + 1) + (slice(*self.bounds),)
-        ]
+        index = (slice(None),) * (self.axis + 1) + (slice(*self.bounds),)
+        part = reshaped(x, (*before, runs, self.size, *after))[index]
         return reshaped(part, (*before, runs * part.shape[self.axis + 1], *after))
 
     def matches(self, other: "_Cut | None") -> bool:
@@ -52,9 +51,8 @@ def _operand_axes(node: Node, axis: int, size: int) -> list[int | None] | None:
     if node.name == "permute":
         return [order_of(node)[axis]]
     if node.name == "reshape" and (x := before_reshape(y)) is not None:
-        ends = (
-            own for own in range(x.ndim) if are_equal(math.prod(x.shape[: own + 1]), math.prod(y.shape[: axis + 1]))
-        )
+        end = math.prod(y.shape[: axis + 1])
+        ends = (own for own in range(x.ndim) if are_equal(math.prod(x.shape[: own + 1]), end))
         whole = next((own for own in ends if are_equal(x.shape[own] // size * size, x.shape[own])), None)
         return None if whole is None else [whole]
     if node.name in ("layer_norm", "rms_norm") and axis not in axes_of(node):
