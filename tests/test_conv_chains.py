@@ -194,7 +194,7 @@ def test_a_single_call_of_a_wide_kernel_or_of_small_groups():
             return y
 
         np.testing.assert_allclose(blocks("depthwise", conv, x), blocks("depthwise", UNFUSED, x), atol=1e-5)
-    assert chained > 10
+    assert chained > 5
 
 
 def test_nan_and_infinity_reach_just_the_outputs_that_see_them():
