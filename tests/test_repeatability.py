@@ -5,8 +5,10 @@ import hashlib
 import pickle
 
 import numba
+import numpy as np
 import pytest
 
+import numbanet as nn
 from numbanet._core.samples import Problem
 from numbanet._samples import Call
 
@@ -33,7 +35,9 @@ def digests(is_full):
 
 def quick_results():
     problems = [SMALL, Problem(1, 70, 67, (9, 21))]
-    return [y for sample in QUICK for _, _, results in supported(sample, problems) for y in results]
+    rows = np.random.default_rng(0).standard_normal((11, 21), np.float32)
+    dots = nn.matmul(rows[:1], rows, transpose_b=True)  # more of them at once than a narrow register has lanes
+    return [dots, *[y for sample in QUICK for _, _, results in supported(sample, problems) for y in results]]
 
 
 def elsewhere(function, *arguments, before="", **environment):
