@@ -197,10 +197,10 @@ def _run_sequences(
                     store(at.memory, cell.activations[0](at.total(1), cell.limit) * at.part(at.state))
             task.multiply(task.memory, given.weights[1], range(2, 3), step)
         for at, place, live in task.units(given, step):
-            state = formula(cell, at) if at else 0
-            store(y + place, state, live)
+            result = formula(cell, at) if at else 0
+            store(y + place, result, live)
             if at:
-                store(at.state, state)
+                store(at.state, result)
     for place, state in task.states():
         _copy(state, end + place, layer.size)
 

@@ -30,11 +30,11 @@ _INDEX_CYCLES = 4
 
 
 class Picks(NamedTuple):
-    """In each plane, `count` of its `rows` rows are picked."""
+    """In each plane, `picked` of its `rows` rows are taken."""
 
     planes: int
     rows: int
-    count: int
+    picked: int
     width: int
 
 
@@ -58,7 +58,7 @@ def gather_rows(task: int, x: In, indices: In, y: Out, picks: Picks, per_task: i
 @kernel
 def link_picks(task: int, indices: In, counts: Out, firsts: Out, nexts: Out, picks: Picks) -> None:
     """Chain each row's picks, in their order. The counts start at 0."""
-    for i in range(picks.count - 1, -1, -1):
+    for i in range(picks.picked - 1, -1, -1):
         row = indices[i] + picks.rows if indices[i] < 0 else indices[i]
         if 0 <= row < picks.rows:
             nexts[i], firsts[row] = firsts[row], i
@@ -69,7 +69,7 @@ def link_picks(task: int, indices: In, counts: Out, firsts: Out, nexts: Out, pic
 def _sum_chains(task: int, dy: Pointer, chains: tuple[Pointer, ...], dx: Pointer, picks: Picks, grid: Grid) -> None:
     counts, firsts, nexts = chains
     for block in blocks(grid, task):
-        source = dy + (block.plane * picks.count * picks.width + block.first_column)
+        source = dy + (block.plane * picks.picked * picks.width + block.first_column)
         for row in loop(block.first_row, block.first_row + block.rows):
             target = dx + ((block.plane * picks.rows + row) * picks.width + block.first_column)
             for i, width in fitted_cover(block.columns, REGISTERS_AT_ONCE * lanes(dx)):
@@ -115,9 +115,9 @@ def _plan_take(key: Key, x: Tensor, indices: Tensor, *, shape: Shape, picks: Pic
     if y.size:
         picks = picks._replace(width=picks.width * x.dtype.itemsize // words.dtype.itemsize)
         per_task = ceil_div(CHUNK, picks.width)
-        cycles = y.nbytes / 16 + _INDEX_CYCLES * picks.planes * picks.count
+        cycles = y.nbytes / 16 + _INDEX_CYCLES * picks.planes * picks.picked
         arguments = words, indices, as_words(y), picks, per_task
-        perform(key, Work(x.program, ceil_div(picks.planes * picks.count, per_task), arguments, cycles))
+        perform(key, Work(x.program, ceil_div(picks.planes * picks.picked, per_task), arguments, cycles))
     return y
 
 
@@ -137,9 +137,9 @@ def _plan_backward(key: Key, dy: Tensor, indices: Tensor, *, shape: Shape, picks
     dx = program.tensor(shape, dy.dtype)
     if not dx.size or not dy.size:
         return cast(fill(dx), dtype)
-    counts, firsts, nexts = (program.tensor(size, np.int64) for size in (picks.rows, picks.rows, picks.count))
-    program.step(link_picks, 1, indices, fill(counts), firsts, nexts, picks, cycles=_INDEX_CYCLES * picks.count)
-    cells = max(CHUNK * picks.rows // (picks.rows + picks.count), _LEAST_COLUMNS)
+    counts, firsts, nexts = (program.tensor(size, np.int64) for size in (picks.rows, picks.rows, picks.picked))
+    program.step(link_picks, 1, indices, fill(counts), firsts, nexts, picks, cycles=_INDEX_CYCLES * picks.picked)
+    cells = max(CHUNK * picks.rows // (picks.rows + picks.picked), _LEAST_COLUMNS)
     grid = cut(picks.planes, picks.rows, picks.width, cells)
     perform(key, Work(program, grid.tasks, (dy, (counts, firsts, nexts), dx, picks, grid), (dx.size + dy.size) / 4))
     return cast(dx, dtype)
