@@ -120,6 +120,36 @@ def test_a_forward_that_cannot_be_recorded_still_runs_and_backward_says_why():
             layer.backward(layer(x, training=True))
 
 
+GLOBAL = np.ones(3)
+
+
+class Doubler:
+    def __init__(self, w):
+        self.w = w
+
+    def doubled(self):
+        return self.w * 2
+
+
+@pytest.mark.parametrize("way", ["closure", "global", "object", "method", "view"])
+def test_what_numpy_makes_of_a_param_never_loses_its_gradient_silently(way):
+    w, helper = GLOBAL, Doubler(GLOBAL)
+    ways = {"closure": lambda: w * 2, "global": lambda: GLOBAL * 2, "object": lambda: helper.doubled()}
+    ways |= {"method": helper.doubled, "view": lambda view=w[::-1]: view * 2}
+    doubled = ways[way]
+    layer = Around(lambda x, training: x * doubled() + x * layer.params[0])
+    layer.params = [w]
+    assert layer(np.ones((1, 3)), training=True).tolist() == [[3, 3, 3]]
+    with pytest.raises(NotImplementedError, match="read the param from an attribute"):
+        layer.backward(np.ones((1, 3)))
+
+
+def test_an_object_that_forward_does_not_use_may_hold_params():
+    layer = Around(lambda x, training: x * layer.params[0] * 2.0)
+    layer.params, layer.optimiser = [GLOBAL], Doubler(GLOBAL)
+    assert layer.backward(layer(np.ones((1, 3)), training=True))[1][0].tolist() == [4, 4, 4]
+
+
 def test_a_training_forward_frees_what_the_last_one_kept_at_once():
     layer, x = Cell(Weights(np.float64)), np.eye(3)
     gc.disable()

@@ -119,7 +119,7 @@ class Number:
     __truediv__, __rtruediv__ = _binary(operator.truediv), _binary(operator.truediv, reflected=True)
     __lt__, __gt__ = _binary(operator.lt), _binary(operator.lt, reflected=True)
     __le__, __ge__ = _binary(operator.le), _binary(operator.le, reflected=True)
-    __eq__ = _binary(operator.eq)  # type: ignore[assignment]
+    __eq__ = _binary(operator.eq)
 
     def __neg__(self) -> Number:
         return self * -1

@@ -15,7 +15,7 @@ from .._core.fragments import Folded, Folds, Fragment
 from .._core.graph import Value
 from .._core.program import Program
 from .._core.recent import Recent, remember
-from .._core.sizes import Shape, Size, value_of
+from .._core.sizes import Shape, Size, Terms, value_of
 from .._core.steps import Label
 from .._core.structures import as_tuple, map_leaves
 from .._core.tensors import Buffer, Operand, Role, Tensor, dense
@@ -102,7 +102,7 @@ class Programs:
     """The programs of one graph. It keeps those for the shapes that its inputs had last."""
 
     def __init__(self, inputs: Sequence[Value], outputs: Sequence[object]) -> None:
-        self._inputs, self._outputs, numbers = inputs, chained(outputs), dict[Hashable, int]()
+        self._inputs, self._outputs, numbers = inputs, chained(outputs), dict[Terms, int]()
         self._parts = [
             (part, list(map(_held, part.constants)), [numbers.setdefault(x.terms, len(numbers)) for x in part.sizes])
             for part in parts_of(self._outputs)

@@ -47,7 +47,7 @@ def _identity(option: object) -> Hashable:
     if isinstance(option, slice):
         return _identity([slice, option.start, option.stop, option.step])
     if isinstance(option, int | float | str | Enum | np.generic | np.dtype | Size | None):
-        return type(option), repr(option)
+        return id(type(option)), repr(option)
     return id(option)
 
 

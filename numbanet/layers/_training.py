@@ -13,6 +13,7 @@ from .._core.graph import recorded_beside, recording
 from .._core.structures import leaves, map_leaves
 from .._gradients.tape import Known, Tape, array_of
 from ._attributes import replace_arrays
+from ._reach import arrays_in_reach
 
 if TYPE_CHECKING:
     from ._base import Layer
@@ -29,6 +30,7 @@ class TrainingPass(Tape):
         self._stand_ins: dict[int, Known] = {}  # by the id of the param
         self._params: dict[int, np.ndarray] = {}  # by the id of the stand-in
         self._entered: dict[int, Layer] = {}
+        self._has_captured = False  # a float that is no param, and may have been computed from one
         self._x, self._varies = map_leaves(lambda part: self.watch("x", part) if varies(part) else part, x), varies
 
     def run_built_in(self, layer: Layer, forward: Forward) -> Any:
@@ -46,6 +48,12 @@ class TrainingPass(Tape):
             for layer in self._entered.values():
                 if any(isinstance(param, np.ndarray) and is_float(param.dtype) for param in layer._weights):
                     raise TypeError(f"{type(layer).__name__} makes params in forward: make them in __init__ or setup")
+            own_rules = [layer for layer in self._entered.values() if layer._has_own_backward]
+            if self._has_captured and any(map(self._is_in_param, arrays_in_reach(layers[:1], own_rules))):
+                raise TypeError(
+                    "it reaches a param through a view, a closure, a global or an object that is no layer, and what "
+                    "NumPy computes from it there would get no gradient: read the param from an attribute"
+                )
         self._entered = {}  # a cycle would keep the arrays for longer
         return map_leaves(array_of, self._y)
 
@@ -84,9 +92,14 @@ class TrainingPass(Tape):
         if id(array) in self._stand_ins:
             return self._stand_ins[id(array)]
         given = as_array(name, array)
-        if any(np.may_share_memory(given, param) and np.shares_memory(given, param) for param in self._params.values()):
+        if self._is_in_param(given):
             raise TypeError(f"{name} is a view of a param, which would get no gradient: make the view in forward")
+        self._has_captured |= is_float(given.dtype)
         return super().captured(name, given)
+
+    def _is_in_param(self, array: np.ndarray) -> bool:
+        params = self._params.values()
+        return any(np.may_share_memory(array, param) and np.shares_memory(array, param) for param in params)
 
     def backward(self, dy: Any, params: Sequence[np.ndarray]) -> tuple[Any, list[np.ndarray]]:
         xs, seeds = leaves(self._x), list(zip(leaves(self._y), leaves(read_gradient(dy, self._y))))
