@@ -36,7 +36,7 @@ def test_install_then_run_a_convolution_and_a_model(source, tmp_path):
     requirement = f"git+{ROOT.as_uri()}"
     if source == "wheel":
         output_of(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT, cwd=tmp_path)
-        [requirement] = [wheel.as_uri() for wheel in tmp_path.glob("*-py3-none-any.whl")]
+        [requirement] = tmp_path.glob("*-py3-none-any.whl")
     venv.create(tmp_path / "environment", with_pip=True)
     python = tmp_path / "environment" / ("Scripts" if sys.platform == "win32" else "bin") / "python"
     output_of(python, "-m", "pip", "install", "--quiet", requirement, cwd=tmp_path)
@@ -44,7 +44,6 @@ def test_install_then_run_a_convolution_and_a_model(source, tmp_path):
     assert sorted(line.split("=")[0].split()[0] for line in installed) == ["llvmlite", "numba", "numbanet", "numpy"]
     assert output_of(python, "-c", CHECK, cwd=tmp_path) == "[21.0, 32.0, 43.0]\n"
 
-    with_extra = f"numbanet[onnx] @ {requirement}"
-    output_of(python, "-m", "pip", "install", "--quiet", with_extra, cwd=tmp_path)
+    output_of(python, "-m", "pip", "install", "--quiet", "numbanet[onnx]", cwd=tmp_path)  # adds to what is installed
     assert output_of(python, "-c", MODEL, cwd=tmp_path) == "[[[21.0, 32.0, 0.0]]]\n"
     assert "conv" in output_of(python, "-m", "numbanet", "profile", "model.onnx", cwd=tmp_path)
