@@ -5,8 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from ..._primitives.product.costs import LAST_TASK_SHARE
-from ..._primitives.product.costs import NOMINAL_CORES, TASK_CYCLES
+from ..._primitives.product.costs import LAST_TASK_SHARE, NOMINAL_CORES, TASK_CYCLES
 from ..._runtime.threads import CORES
 from .windows import Boxes
 
