@@ -155,6 +155,14 @@ def test_where_other_libraries_went_wrong(norm, repeats):
         check([constant] * 7, [0] * 7)
 
 
+@pytest.mark.parametrize("norm", [*NORMS.values(), nn.rms_norm], ids=[*NORMS, "rms"])
+@pytest.mark.parametrize("length", [2, 100, 40_000])
+def test_a_line_whose_squares_overflow(norm, length):
+    x = normal(2, length)
+    huge = x * np.float32([[2.0**66], [2.0**110]])
+    np.testing.assert_allclose(norm(huge), norm(x, eps=0), atol=1e-5)
+
+
 def test_rms_norm_has_eps_under_the_root_and_squares_in_float32():
     assert np.allclose(nn.rms_norm(np.float32([3, 3]), eps=16), 0.6)
     assert nn.rms_norm(np.float16([-400, 400])).tolist() == [-1, 1]

@@ -4,6 +4,7 @@ With channels first, a unit is one group of one sample, and with channels last i
 groups' numbers are worked out in float64 and tabulated, then a sweep applies them.
 """
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, Generic, NamedTuple
@@ -94,6 +95,18 @@ class _Group:
     def channels(self) -> Iterator[Any]:
         return loop(self._first, self._first + self._groups.channels)
 
+    def _cells(self) -> Iterator[Any]:
+        sweep = self._sweep
+        for channel in self.channels():
+            for slot in sweep.slots(channel):
+                run = (
+                    (slot, sweep.size, sweep.period)
+                    if sweep.order.is_periodic
+                    else (slot * sweep.run, (slot + 1) * sweep.run)
+                )
+                for index in loop(*run):
+                    yield self._x[index]
+
     def slots(self, channel: Any, sums: Pointer, origin: Any) -> Iterator[tuple[Any, Any, Any, Any]]:
         """For each of a channel's slots: its centre less `origin`, its number of elements, and its two sums."""
         sweep = self._sweep
@@ -112,6 +125,11 @@ class _Group:
             for centre, count, plain, squared in self.slots(channel, sums, origin):
                 total.value += plain + count * centre
                 squares.value += squared + centre * (2 * plain + count * centre)
+        with when(~(squares.value < math.inf)):  # float32 may have overflowed
+            total.value = squares.value = 0.0
+            for cell in self._cells():
+                distance = convert(cell, float) - origin
+                total.value, squares.value = total.value + distance, fma(distance, distance, squares.value)
         shift = total.value / self.size
         variance, mean = squares.value / self.size - shift * shift, convert(convert(origin + shift, self._x), float)
         return mean, origin - mean + shift, 1 / sqrt(where(variance < 0, 0, variance) + self._groups.eps)
