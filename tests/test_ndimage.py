@@ -69,6 +69,20 @@ def test_a_flat_image_stays_flat(size):
     assert (ndimage.uniform_filter(np.full((9, 50), 3, np.float32), size, np.uint8) == 3).all()
 
 
+def test_a_flat_image_stays_flat_under_many_weights():
+    for value in np.uint8(255), np.uint8(251), np.uint8(200), np.uint8(129):
+        x = np.full((6, 6), value)
+        for size in 12, 24, 44:
+            assert (ndimage.correlate(x, np.full((size, size), size**-2)) == value).all()
+        for size in 93, 142, 499:
+            assert (ndimage.correlate1d(x, np.full(size, 1 / size), 0) == value).all()
+        assert (ndimage.gaussian_filter(x, 499 / 8) == value).all()
+
+
+def test_large_sums_of_bytes_wrap_around_exactly():
+    check("correlate", BYTES, None, {"weights": RANDOM.integers(2000, size=(21, 21)), "mode": "wrap", "cval": 0})
+
+
 @pytest.mark.parametrize("dtype", ["int64", "uint64", "int8", "float16", ml_dtypes.bfloat16])
 def test_extremes_are_exact_over_a_dtypes_whole_range(dtype):
     x = RANDOM.integers(0, 256, 200 * np.dtype(dtype).itemsize, np.uint8).view(dtype)
@@ -169,6 +183,7 @@ def test_empty_arrays_and_no_axes():
         (lambda y: ndimage.gaussian_filter(IMAGE, np.nan, 0, y), "sigma must be"),
         (lambda y: ndimage.gaussian_filter(IMAGE, 1e12, 0, y), "a window of"),
         (lambda y: ndimage.gaussian_filter(IMAGE, 1, 10**9, y), "order must be at most"),
+        (lambda y: ndimage.maximum_filter(IMAGE, None, np.ones(3), y), "footprint has shape"),
         (lambda y: ndimage.maximum_filter(IMAGE, output=y), "size or footprint"),
         (lambda y: ndimage.maximum_filter(IMAGE, None, np.zeros((3, 3)), y), "footprint holds only zeros"),
     ],

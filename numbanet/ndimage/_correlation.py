@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import conv, pad, permute
-from .._core.arrays import FLOAT32, FLOAT64, as_array
+from .._core.arrays import FLOAT32, FLOAT64, is_float
 from .._core.casts import float_dtypes
 from .._core.enums import PaddingMode
 from .._core.graph import Value
@@ -18,15 +18,11 @@ from .._ops.filters.reading import result_dtype
 from .._ops.filters.stencils import read_stencil
 from .._primitives.filtering.cells import float_dtype
 from .._primitives.filtering.problems import Window
-from ._arguments import Array, Axes, Number, Output, PerAxis, one_axis, read_output
+from ._arguments import Array, Axes, Number, Output, PerAxis, one_axis, read_array, read_output
 
 # So many taps take as long as the FFT, by the dtype of the sums: along the last one, two or three axes, or others.
 _MOST_DIRECT_TAPS = {FLOAT32: (80, 160, 384, 256), FLOAT64: (50, 100, 256, 160)}
 _BARE_FORMATS = {1: "W", 2: "HW", 3: "DHW"}
-
-
-def _array(name: str, value: Array) -> Array:
-    return value if isinstance(value, Value) else as_array(name, value)
 
 
 def _cast(x: Array, dtype: np.dtype) -> Array:
@@ -68,15 +64,17 @@ def _correlate(
     origin: object,
     axes: Axes,
 ) -> Array:
-    weights, (dtype, out), sums = _array("weights", weights), read_output(output), None
+    weights, (dtype, out), sums = read_array("weights", weights), read_output(output), None
     few = _MOST_DIRECT_TAPS[FLOAT64][weights.ndim > 1]  # spares a call with a small kernel the reading below
-    if is_below(few, weights.size) and not is_empty((x := _array("input", x)).shape):
+    if is_below(few, weights.size) and not is_empty((x := read_array("input", x)).shape):
         windows = read_stencil(x, "weights", weights, origin=origin, axes=axes, mode=mode, is_reversed=is_reversed)
         long, result = [window for window in windows if window.kernel > 1], result_dtype(x, dtype)
         computed, fill = float_dtype(x.dtype, result), read_number("cval", cval)
         is_known = not isinstance(weights, Value)
         taps = np.count_nonzero(weights) if skips_zeros and is_known else weights.size
         if taps > _most_direct_taps(long, x.ndim, computed):
+            if not (is_float(x.dtype) or is_float(result)):
+                computed = FLOAT64  # so many roundings in float32 would cut a whole sum to the number before
             may_spread_nan = skips_zeros and (not is_known or taps < weights.size)
             is_final = computed == result and len(long) == x.ndim and not may_spread_nan
             is_converted = float_dtypes("input", x.dtype)[1] == computed and not fill  # as `conv` reads it

@@ -8,7 +8,8 @@ from .._core.arrays import as_array
 from .._core.graph import Value
 from .._core.options import read_integer
 from .._ops import filters
-from ._arguments import Array, Axes, Number, Output, PerAxis, one_axis, read_output
+from .._ops.filters.reading import read_axes
+from ._arguments import Array, Axes, Number, Output, PerAxis, one_axis, read_array, read_output
 
 
 def gaussian_filter(
@@ -106,8 +107,8 @@ def _extreme(
             warnings.warn("size is ignored, since footprint is given", UserWarning, stacklevel=3)
         size = None
         if not isinstance(footprint, Value):
-            footprint = as_array("footprint", footprint)
-            if 0 < np.count_nonzero(footprint) == footprint.size:
+            x, footprint = read_array("input", x), as_array("footprint", footprint)
+            if 0 < np.count_nonzero(footprint) == footprint.size and footprint.ndim == len(read_axes(axes, x.ndim)):
                 size, footprint = footprint.shape, None
     dtype, out = read_output(output)
     return filters.extreme_filter(x, is_maximum, size, origin, axes, mode, cval, dtype, footprint, out)

@@ -13,7 +13,7 @@ from ..map.promotion import sum_dtype
 from .problems import Filter, Fold
 
 _INT16, _UINT16, _INT32 = np.dtype(np.int16), np.dtype(np.uint16), np.dtype(np.int32)
-_SLACK_ULPS, _MOST_SLACK_BITS = 8, 32
+_LEAST_SLACK_ULPS, _MOST_SLACK_BITS, _MOST_SLACK = 8, 32, 2.0**-7
 
 
 class Sums(NamedTuple):
@@ -109,10 +109,18 @@ def float_dtype(source: np.dtype, target: np.dtype) -> np.dtype:
     return FLOAT32 if has_bytes else FLOAT64
 
 
+def _rounding_ulps(problem: Filter) -> float:
+    """Equal weights round a flat image's sum the same way at each tap. Those of a bell curve round it at random."""
+    if problem.stencil:
+        return problem.area / 4
+    return math.sqrt(sum(window.kernel for window in problem.windows))
+
+
 def slack_of(problem: Filter, dtype: np.dtype) -> float:
     if problem.slack is not None or is_float(problem.x.dtype):
         return problem.slack or 0.0
-    return _SLACK_ULPS * float(np.finfo(dtype).eps) * 2 ** min(8 * problem.x.dtype.itemsize, _MOST_SLACK_BITS)
+    ulp = float(np.finfo(dtype).eps) * 2 ** min(8 * problem.x.dtype.itemsize, _MOST_SLACK_BITS)
+    return min(max(_rounding_ulps(problem), _LEAST_SLACK_ULPS) * ulp, _MOST_SLACK)
 
 
 def _has_whole_weights(problem: Filter) -> bool:
