@@ -91,6 +91,17 @@ def test_a_number_that_starts_as_a_constant_is_read_on_every_turn():
     assert lengths(normal(2)) == [2, 4, 6]
 
 
+def test_a_scale_a_zero_point_and_an_index_may_be_numbers():
+    def rounded_row(x, scale, zero_point, row):
+        return nn.take(nn.dequantize(nn.quantize(x, scale, zero_point), 0.5, 3), row)
+
+    x, compiled = normal(3, 20), njit(rounded_row)
+    for numbers in (0.1, 0, 1), (0.03, -128, -1):
+        np.testing.assert_array_equal(compiled(x, *numbers), rounded_row(x, *numbers), strict=True)
+    with pytest.raises(ValueError, match="zero_point holds 128"):
+        compiled(x, 0.1, 128, 0)
+
+
 def test_enum_members_still_work_as_ordinary_values():
     @njit
     def pick(x, given, fast):

@@ -64,6 +64,15 @@ def _fields(context: Any, array: Operand) -> Any:
     return context.make_array(array.kind)(context, builder(), array.llvm)
 
 
+def as_cell(context: Any, number: Operand) -> Operand:
+    """An array without axes, on the stack."""
+    emit, kind = builder(), types.Array(types.unliteral(number.kind), 0, "C")
+    array = context.make_array(kind)(context, emit)
+    array.data = cgutils.alloca_once_value(emit, number.llvm)
+    array.itemsize = context.get_constant(types.intp, kind.dtype.bitwidth // 8)
+    return Operand(kind, array._getvalue())
+
+
 def sizes_of(context: Any, array: Operand) -> list[Value]:
     return [word(size) for size in cgutils.unpack_tuple(builder(), _fields(context, array).shape)]
 

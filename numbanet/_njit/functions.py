@@ -19,7 +19,7 @@ from .._simd import address_of
 from .._simd.values import INT64, builder, emitting_into, llvm_type
 from . import layout
 from .callables import PLANNABLES, Plannable
-from .frames import Operand, check_out, emit_call, is_missing, leaves_of, on_stack, sizes_of, word
+from .frames import Operand, as_cell, check_out, emit_call, is_missing, leaves_of, on_stack, sizes_of, word
 from .members import MemberLiteral
 from .results import result_types
 from .sites import Form, Site
@@ -35,7 +35,16 @@ def _array_form(name: str, kind: types.Type) -> Form:
     return ["array", kind.dtype.name, kind.ndim]
 
 
+def _is_cell(plannable: Plannable, name: str, kind: types.Type) -> bool:
+    """Whether a number is passed as an array without axes, so that a new value needs no new plan."""
+    return name in ("scale", "indices") and name in plannable.arrays and isinstance(kind, types.Integer | types.Float)
+
+
 def _argument_form(plannable: Plannable, name: str, kind: types.Type) -> Form:
+    if _is_cell(plannable, name, kind):
+        return ["array", types.unliteral(kind).name, 0]
+    if name.endswith("zero_point") and isinstance(kind, types.Integer):  # its value decides whether it fits the data
+        return _form(name, kind)
     if name == plannable.out and isinstance(kind, types.Array):
         return ["dtype", _array_form(name, kind)[1]]
     if f"*{name}" in plannable.arrays:
@@ -131,6 +140,7 @@ def _define(plannable: Plannable) -> None:
         site = _site(plannable, {name: operand.kind for name, operand in operands.items()})
         out = operands.get(plannable.out)
         with emitting_into(emit):
+            operands |= {name: as_cell(context, x) for name, x in operands.items() if _is_cell(plannable, name, x.kind)}
             parts = [_key_words(context, form, operands[name]) for name, form in site.arguments.items()]
             key = [site.digest, *itertools.chain(*parts)]
             text = context.insert_const_string(emit.module, site.text.decode())
