@@ -104,3 +104,14 @@ def test_plan(operation):
 def test_bad_calls(operation, x, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         getattr(nn, operation)(x, **options)
+
+
+@pytest.mark.parametrize("operation", [nn.fft, nn.rfft])
+def test_planning_a_long_transform_takes_little_more_memory_than_its_tables(operation):
+    nn.plan(operation, nn.Input(2**12))
+    tracemalloc.start()
+    try:
+        nn.plan(operation, nn.Input(2**20))
+        assert tracemalloc.get_traced_memory()[1] < 20 * 2**20
+    finally:
+        tracemalloc.stop()

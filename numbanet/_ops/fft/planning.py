@@ -37,10 +37,27 @@ def _factor(program: Program, length: int, dtype: np.dtype) -> Factor:
     return Factor(length, plan_passes(program, (length,), dtype), program.constant(np.argsort(frequencies(length))))
 
 
+def _twists(strips: np.ndarray, rows: int, length: int, dtype: np.dtype) -> np.ndarray:
+    """Each is that of its strip's first column times that of its lane, since a product is far cheaper than a root."""
+    row = np.arange(rows)[:, None]
+    of_lanes = roots_of_unity(row * np.arange(lanes(dtype)), length)
+    twists, step = np.empty((len(strips), rows, 2, lanes(dtype)), dtype), ceil_div(CHUNK, of_lanes.size)
+    for i in range(0, len(strips), step):
+        twists[i : i + step] = as_line(roots_of_unity(strips[i : i + step, None, None] * row, length) * of_lanes)
+    return twists
+
+
+def _turns(size: int) -> np.ndarray:
+    """-i·e^(-πi·k/size) for k up to `size`, as products too."""
+    step = math.isqrt(size)
+    coarse, fine = (roots_of_unity(k, 2 * size) for k in (np.arange(0, size + 1, step), np.arange(step)))
+    return np.outer(-1j * coarse, fine).ravel()[: size + 1]
+
+
 def _folded(program: Program, rows: int, columns: int, dtype: np.dtype) -> Folded:
     width = lanes(dtype)
-    strips = np.minimum(np.arange(0, columns, width), columns - width)[:, None, None] + np.arange(width)
-    twists = program.constant(as_line(roots_of_unity(strips * np.arange(rows)[:, None], rows * columns)), dtype)
+    strips = np.minimum(np.arange(0, columns, width), columns - width)
+    twists = program.constant(_twists(strips, rows, rows * columns, dtype))
     pitch = spread_out(2 * rows * width, dtype)
     matrix, line = (program.scratch(size, dtype) for size in (len(strips) * pitch, 2 * columns * width))
     return Folded(_factor(program, rows, dtype), _factor(program, columns, dtype), twists, matrix, pitch, line)
@@ -77,7 +94,7 @@ def transform_last_axis(key: Key, x: Tensor, y: Tensor, n: int) -> None:
 
     turns = chirp_table = chirp_spectrum = None
     if signal == "paired":
-        turns = table(-1j * roots_of_unity(np.arange(size + 1), n))
+        turns = table(_turns(size))
     if length != size:
         chirp = roots_of_unity(np.arange(size) ** 2 % (2 * size), 2 * size)
         wrapped = np.concatenate([chirp, np.zeros(length - 2 * size + 1), chirp[:0:-1]]).conj()
