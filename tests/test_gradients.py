@@ -97,6 +97,7 @@ SYNTAX = [
     "np.where(x > 0.5, x, row)",
     "x[::-2, 1:, -1:0:-3]",
     "x[2:2, 3:0:-1, 1:9:2]",
+    "x[2:2:-3], x[:, :0][:, ::-2]",
     "np.broadcast_to(x[:, :1], (2, 3, 4, 5))",
     "x[:, [[1, -1], [1, 0]]]",
     "tuple(np.split(x.reshape(5, -1), 3, 1))",
@@ -239,6 +240,23 @@ def test_a_plan_makes_each_weights_gradient_as_soon_as_it_can():
 
     x = np.zeros((4096, 32))
     assert planned(nn.grad(loss), [np.eye(32)] * 12, x).workspace_bytes < (12 + 4) * x.nbytes
+
+
+@pytest.mark.parametrize("function", [np.multiply, np.matmul, lambda a, b: np.broadcast_to(b, a.shape) - a[:, :1]])
+def test_an_open_size_may_turn_out_to_broadcast(function):
+    gradient = nn.grad(lambda a, b: (function(a, b) ** 2).sum(), (0, 1))
+    plan = planned(gradient, normal(3, 2, 2), normal(3, 2, 2), is_open=True)
+    for first, second in (3, 3), (3, 1), (1, 1), (0, 1), (0, 0):
+        a, b = normal(first, 2, 2), normal(second, 2, 2, seed=1)
+        for actual, expected in zip(plan(a, b), gradient(a, b)):
+            assert_allclose(actual, expected, strict=True)
+
+
+@both_ways
+def test_a_plan_of_a_gradient_has_no_gradient_either(run):
+    slopes = planned(nn.grad(lambda x: np.sin(x) @ np.sin(x)), np.zeros(4))
+    with pytest.raises(TypeError, match="has no gradient"):
+        run(nn.grad(lambda x: slopes(x).sum()))(np.zeros(4))
 
 
 @both_ways

@@ -11,6 +11,7 @@ from .._core.operation import Arguments, Operation
 from .._core.sizes import are_equal
 from .._graph.symbols import Symbol
 from .._ops.elementwise.activation import activation
+from .._ops.elementwise.universal import cell_gradient
 
 Operands = Sequence[Symbol | np.ndarray | None]
 
@@ -47,7 +48,7 @@ def _of_cells(
     dy, y, wide = _widened(dy), _widened(y), list(map(_widened, operands))
     whole = [np.broadcast_to(x, y.shape) if w and not are_equal(x.shape, y.shape) else x for x, w in zip(wide, wanted)]
     return [
-        summed_to(share if share is dy else np.where(dy == 0, 0, share), x.shape) if w and share is not None else None
+        summed_to(share if share is dy else cell_gradient(dy, share), x.shape) if w and share is not None else None
         for x, w, share in zip(wide, wanted, _by_rule(operation, whole, options, dy, y))
     ]
 

@@ -18,7 +18,7 @@ from ..._primitives.map.ufuncs import UFUNCS
 from ..._simd import where as choose_lanes
 from .slopes import SLOPES
 
-for _name in ("ufunc", "where", "cast"):
+for _name in ("ufunc", "where", "cell_gradient", "cast"):
     offer(_name, MAP)
 
 
@@ -71,6 +71,18 @@ def _where_gradient(dy: Any, y: Any, *, condition: Any, a: Any, b: Any) -> Argum
 )
 def where(condition: Any, a: Any, b: Any) -> Any:
     return call(where, (condition, a, b), {})
+
+
+@declare(
+    "dy share",
+    lambda dy, share: _read_where(dy, share, share),
+    lambda key, dy, share: _plan_where(key, dy, share, dy.program.constant(0, share.dtype)),
+    is_elementwise=always,
+    takes_deferred=True,
+)
+def cell_gradient(dy: Any, share: Any) -> Any:
+    """`share`, which is dy times a slope, but 0 wherever dy is. A `where` would give wrong second derivatives."""
+    return call(cell_gradient, (dy, share), {})
 
 
 def _read_cast(x: Form, *, dtype: Any) -> Reading:

@@ -12,7 +12,7 @@ from ..._core.gradients import summed_to
 from ..._core.operation import Arguments, Axes, Reading, declare
 from ..._core.options import is_integer, is_sequence, read_axis, read_integer, read_shape
 from ..._core.samples import Sample
-from ..._core.sizes import Shape, are_equal, broadcast_shapes, differ, sliced_size
+from ..._core.sizes import Shape, are_equal, broadcast_shapes, differ, sliced_size, smaller_size
 from ..._core.tensors import Form, Operand
 from ..._primitives.map.transposition import COPIES
 from ..._primitives.map.views import broadcast, reshaped, sliced, transposed_view
@@ -107,7 +107,7 @@ def _slice_gradient(dy: Any, y: Any, *, x: Any, slices: Sequence[slice]) -> Argu
             spaced = pad(np.expand_dims(dy, axis + 1), [(0, 0)] * (axis + 1) + [(0, abs(step) - 1), *others])
             dy = spaced.reshape(*dy.shape[:axis], count * abs(step), *dy.shape[axis + 1 :])
         from_start = sliced_size(size, slice(part.start, None, 1 if step > 0 else -1))
-        before = size - from_start if step > 0 else from_start - 1 + (count - 1) * step
+        before = size - from_start if step > 0 else smaller_size(from_start - 1 + (count - 1) * step, size)
         widths.append((before, size - before - dy.shape[axis]))
     return {"x": pad(dy, widths) if widths else dy}
 
