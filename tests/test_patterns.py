@@ -119,6 +119,11 @@ def test_a_near_miss_is_left_alone(function):
     assert not set(FORMULAS) & set(titles(agrees(function, X)))
 
 
+def test_a_factor_that_cancels_keeps_its_nan_and_its_shape():
+    agrees(lambda x: x * x / x / np.sqrt(mean(x * x) + 0.25), np.maximum(X, 0))
+    agrees(lambda x, g: x * g / g / np.sqrt(mean(x * x) + 0.25), X[:1], X)
+
+
 def test_what_is_read_elsewhere_keeps_its_value():
     def function(x):
         centred = x - mean(x)
@@ -254,6 +259,7 @@ def test_attention_of_any_rank_and_broadcast(arrays):
     [
         lambda q, k, v: nn.softmax(q @ k.mT, axis=-2) @ v,
         lambda q, k, v: nn.log_softmax(q @ k.mT) @ v,
+        lambda q, k, v: nn.activation(q @ k.mT, "softmax", axis=2) @ v,
         lambda q, k, v: nn.softmax(q @ k.mT).mT @ v,
         lambda q, k, v: nn.softmax((q @ k.mT) * SEEN) @ v,
         lambda q, k, v: nn.softmax(1 - q @ k.mT) @ v,
@@ -263,6 +269,11 @@ def test_attention_of_any_rank_and_broadcast(arrays):
 )
 def test_what_is_not_attention(function):
     assert "attention" not in titles(agrees(function, Q, K, V))
+
+
+def test_factors_whose_product_underflows_stay_apart():
+    huge = np.float32(1e25)
+    agrees(lambda q, k, v: nn.softmax((q / huge) @ (k / huge).mT) @ v, Q * huge, K * huge, V)
 
 
 def test_repeated_heads_are_read_once():
@@ -339,8 +350,24 @@ def test_an_early_cut_keeps_the_errors_and_empty_results_of_open_sizes():
 
     for x in X[:, :3], X[:, :0], X[:0]:
         agrees(lambda x: dense(x)[:, 5:7], x, open_axes=(0, 1))
+    agrees(lambda x, y: (np.concatenate([x, y], 1) @ W[0])[:, :1], X[:, :0], X[:, :0], open_axes=[1])
     with pytest.raises(ValueError, match="cannot reshape"):
         nn.plan(lambda x: dense(x)[:, 5], nn.Input((None, None, 20)))(X[:, :3])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda y: nn.quantize(y, np.float32([0.5]), axis=2),
+        lambda y: nn.quantize(y, abs(G).reshape(1, 1, 20)),
+    ],
+)
+def test_the_parameters_of_a_quantisation_follow_their_axes_past_a_reshape(function):
+    agrees(lambda x: function((x.reshape(-1, 20) @ W[0].round()).reshape(x.shape)), X.round())
+
+
+def test_a_scale_that_is_made_of_a_product_leaves_the_product_as_it_is():
+    agrees(lambda x: nn.quantize(y := x @ W[0, :, :1], abs(y) / 4), G)
 
 
 def test_products_that_finish_a_formula_stay_apart():
@@ -391,3 +418,11 @@ def test_log_softmax_is_recognised_only_along_one_axis(summed):
     x = X.copy()
     x[0, 0], x[0, 1, 0], x[1, 0, 0], x[2, 0, 0] = -np.inf, np.inf, -np.inf, np.nan
     assert (titles(agrees(spelled, x, open_axes=[2])) == ["log_softmax"]) == (summed == 2)
+
+
+def test_unsigned_integers_wrap_around_below_their_peak():
+    def spelled(x):
+        shifted = x - x.max(keepdims=True)
+        return shifted - np.log(np.exp(shifted).sum(keepdims=True))
+
+    agrees(spelled, np.uint32([1, 2, 3]))

@@ -57,6 +57,8 @@ def _product(a: int | Size, b: int | Size) -> int:
 
 
 def _quotient(a: int | Size, b: int | Size) -> int:
+    if _terms(a) == _terms(b):
+        return 1
     (atoms, factor), *others = _terms(b)
     # Beside terms that a number divides, a constant may leave a remainder.
     exact = [term for term in _terms(a) if term[0] or atoms]

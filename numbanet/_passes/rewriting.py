@@ -48,10 +48,11 @@ def made_by(x: object, *names: str) -> Node | None:
 
 
 def name_of(node: Node) -> str:
-    """One name for a function, however it was called: that of the ufunc, or of the kind of activation."""
+    """One name for a function, however it was called: that of the ufunc, or of an elementwise activation."""
     if node.name == "ufunc":
         return node.arguments["name"]
-    return read_kind("kind", node.arguments["kind"]).name.lower() if node.name == "activation" else node.name
+    is_curve = node.name == "activation" and node.is_elementwise
+    return read_kind("kind", node.arguments["kind"]).name.lower() if is_curve else node.name
 
 
 def operands(node: Node) -> list[Any]:

@@ -88,6 +88,10 @@ def ahead_of_reshapes() -> Rule:
         shapes = [None if x is None else _operand_shape(x, y.shape, shape) for x in arrays]
         if any(x is not None and own is None for x, own in zip(arrays, shapes)):
             return None
+        if node.name in ("quantize", "dequantize"):  # whose parameters do not broadcast from the right
+            if any(shapes[1:]):
+                return None
+            options["axis"] = None
         arrays = [x if own is None else reshaped(x, own) for x, own in zip(arrays, shapes)]
         finished = node.operation.function(**node.operation.joined(arrays, options))
         finishing.add(finished)

@@ -14,7 +14,7 @@ from ..._core.samples import Arrays, Sample
 from ..._core.sizes import Shape, are_equal, broadcast_shapes, differ
 from ..._core.tensors import Form, Operand
 from ..._primitives.map.cells import MAP, broadcast_shape
-from ..._primitives.map.fusion import converted, mapped
+from ..._primitives.map.fusion import converted, mapped, settled
 from ..._primitives.map.views import reshaped
 from ..._primitives.product.integers.reading import as_operand, as_zero_point, is_single, require_zero_point
 from ..._simd import Vector, convert, maximum, minimum, reinterpret, where
@@ -89,7 +89,8 @@ def _read_dequantize(q: Form, scale: Form, zero_point: Form, *, dtype: object, a
 
 
 def _parameters(scale: Operand, zero_point: Operand, shapes: tuple[Shape, Shape], dtype: np.dtype) -> list[Operand]:
-    return [x if x.shape == to else reshaped(x, to) for x, to in zip((converted(scale, dtype), zero_point), shapes)]
+    parameters = converted(scale, dtype), zero_point
+    return [x if x.shape == to else reshaped(settled(x), to) for x, to in zip(parameters, shapes)]
 
 
 def _plan_quantize(

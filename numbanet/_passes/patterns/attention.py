@@ -34,6 +34,12 @@ class _Scores(NamedTuple):
     fill: float = -math.inf
     added: tuple[Array, ...] = ()
 
+    @property
+    def has_ordinary_factors(self) -> bool:
+        """The formula applies its factors one by one, so their product may be one that the dtype cannot hold."""
+        most = math.sqrt(np.finfo(self.q.dtype).max)
+        return all(1 / most < abs(factor) < most for factor in (self.scale, self.cap or 1))
+
     def times(self, number: float) -> "_Scores":
         dtype = self.q.dtype.type
         return self._replace(
@@ -164,7 +170,7 @@ def as_attention(node: Node, uses: Uses) -> Symbol | None:
     if not (softmax := _softmax_input(weights, uses)) or softmax[0].dtype != y.dtype:
         return None
     with np.errstate(all="ignore"):
-        if not (scores := _scores(softmax[0], uses)) or not abs(scores.scale) < np.finfo(y.dtype).max:
+        if not (scores := _scores(softmax[0], uses)) or not scores.has_ordinary_factors:
             return None
         (queries, keys), heads = weights.shape[-2:], _batch_and_heads(batch, scores.q)
         scores, diagonal = _without_causal_masks(scores, queries, keys)

@@ -1,5 +1,6 @@
 """d - log(Σ exp(d)), where d = x - max(x). Spelled out, it rounds the logarithm of a probability near 1 to 0."""
 
+from ..._core.arrays import is_float
 from ..._core.enums import ReduceMode
 from ..._core.graph import Node
 from ..._core.options import read_enum
@@ -20,12 +21,12 @@ def _along_one_axis(y: object, mode: ReduceMode) -> tuple[Symbol, int] | None:
 
 
 def below_peak(y: object) -> tuple[Symbol, int] | None:
-    """If y is x - max(x): x, and the axis."""
+    """If y is x - max(x), for floats: x, and the axis."""
     if not (difference := made_by(y, "subtract")):
         return None
     x, peak = operands(difference)
     found = _along_one_axis(peak, ReduceMode.MAX)
-    return found if found and found[0] is x else None
+    return found if found and found[0] is x and is_float(x.dtype) else None
 
 
 def as_log_softmax(node: Node, uses: Uses) -> Symbol | None:

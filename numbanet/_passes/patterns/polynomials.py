@@ -91,11 +91,20 @@ def _variable(number: int) -> Polynomial:
 
 X, FUNCTION, MEAN, MEAN_SQUARE = map(_variable, (_X, _FUNCTION, _MEAN, _MEAN_SQUARE))
 
+
+def _product(a: Polynomial, b: Polynomial) -> Polynomial:
+    """An array that cancels would take its NaNs, and perhaps its shape, with it."""
+    left, right = ({(v, power > 0) for m in x.terms for v, power in m if v != _COUNT} for x in (a, b))
+    if any((variable, not is_positive) in right for variable, is_positive in left):
+        raise ArithmeticError("a factor meets its reciprocal")
+    return a * b
+
+
 _ARITHMETIC: dict[str, Callable[..., Polynomial]] = {
     "add": operator.add,
     "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
+    "multiply": _product,
+    "divide": lambda a, b: _product(a, b**-1),
     "negative": lambda x: -1 * x,
     "positive": lambda x: x,
     "square": lambda x: x**2,

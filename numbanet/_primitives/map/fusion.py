@@ -93,12 +93,14 @@ def _expression(inputs: Sequence[Operand], formulas: Sequence[Mapped]) -> Expres
     return Expression((*terms, Term(encode, (numbers[formulas[-1]],))))
 
 
-def _settle(x: Mapped) -> None:
+def settled(x: Operand) -> Operand:
     """Put a part of a chain in memory. The rest may read the same sums, so they are not finished in place."""
+    if not isinstance(x, Mapped):
+        return x
     for source in x.parts()[0]:
         if isinstance(source, Stored):
             dense(source)
-    dense(x)
+    return dense(x)
 
 
 def mapped(formula: Formula, operands: Sequence[Operand], dtype: np.dtype, cycles: float = 1) -> Operand:
@@ -108,7 +110,7 @@ def mapped(formula: Formula, operands: Sequence[Operand], dtype: np.dtype, cycle
         inputs, formulas = y.parts()
         is_too_long = sum(source.size > 1 for source in inputs) > _MOST_ARRAYS or len(formulas) > _MOST_TERMS
         if x.tensor is None and (is_too_long or x.size < y.size):  # a broadcast formula would be worked out many times
-            _settle(x)
+            settled(x)
     return converted(y, dtype)
 
 
