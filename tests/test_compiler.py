@@ -1,15 +1,12 @@
-"""What the builder for traced code merges and what it must not, the choice of passes, and the log of compilations."""
+"""What the builder for traced code merges and what it must not, and the log of compilations."""
 
 import ctypes
 
 import numpy as np
 import pytest
-from numba import types
 
-from numbanet._runtime.compiler import compile_function
-from numbanet._runtime.jit import kernel
 from numbanet._runtime.native import Plumbing
-from numbanet._simd import Variable, loop, optimise_fully, pointer_at, repeat, when
+from numbanet._simd import Variable, loop, pointer_at, repeat, when
 from numbanet._simd.calls import c_function
 
 from .processes import run
@@ -55,25 +52,6 @@ def collatz_steps(start):
 @pytest.mark.parametrize(("start", "steps"), [(1, 0), (6, 8), (27, 111)])
 def test_variables_keep_their_values_across_branches_and_loops(start, steps):
     assert call(collatz_steps, start) == steps
-
-
-@kernel
-def add_ones(count, x):
-    for index in range(count):
-        x[index] += 1
-
-
-@kernel
-def add_ones_fully(count, x):
-    optimise_fully()
-    for index in range(count):
-        x[index] += 1
-
-
-def test_only_a_kernel_that_asks_gets_all_passes():
-    kinds = types.int64, types.CPointer(types.int64)
-    sources = [str(compile_function(function, kinds).module) for function in (add_ones, add_ones_fully)]
-    assert ["vector.body" in source for source in sources] == [False, True]
 
 
 def test_compilations_are_logged_and_loads_are_not(tmp_path):

@@ -10,7 +10,6 @@ from numba.core.codegen import CPUCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 
 from .._simd.calls import c_function
-from .._simd.control import FULLY_OPTIMISED
 from .._simd.values import Value
 
 
@@ -35,6 +34,8 @@ def _flatten(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
 class _Library(CPUCodeLibrary):
     """Optimises once, and lightly: traced code is already unrolled and vectorised, and counts no references.
 
+    So a loop of plain njit code stays scalar.
+
     It also stays out of Numba's engine, which hands over its code in a callback that a Ctrl-C would cut short.
     """
 
@@ -43,13 +44,9 @@ class _Library(CPUCodeLibrary):
 
     def _optimize_final_module(self) -> None:
         module, machine = self._final_module, self.codegen._tm
-        if not config.OPT or any(variable.name == FULLY_OPTIMISED for variable in module.global_variables):
-            passes, pass_builder = self.codegen._module_pass_manager()
-            passes.run(module, pass_builder)
-            return
         _flatten(module, machine)
         for function in module.functions:
-            if not function.is_declaration:
+            if config.OPT and not function.is_declaration:
                 pass_builder = _pass_builder(machine)
                 pass_builder.getFunctionPassManager().run(function, pass_builder)
 

@@ -11,7 +11,6 @@ import hashlib
 import itertools
 import logging
 import os
-import platform
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -23,6 +22,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from .._simd import Pointer, address_of, pointer_at, reinterpret
 from .._simd.calls import c_function, call_compiled, call_symbol
 from .._simd.numba_types import StaticType, assemble, dtype_of, stable_name
+from .._simd.target import IS_X86
 from .._simd.values import Value, as_value
 from . import cache
 from .cache import ObjectCode
@@ -177,7 +177,7 @@ def _task_entry(symbol: str, kinds: tuple[types.Type, ...]) -> str:
 def _target_machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    relocation = "static" if platform.machine().lower() in ("x86_64", "amd64") else "default"
+    relocation = "static" if IS_X86 else "default"
     target = llvm.Target.from_triple(llvm.get_process_triple())
     return target.create_target_machine(reloc=relocation, codemodel="jitdefault", jit=True)
 

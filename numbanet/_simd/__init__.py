@@ -29,7 +29,7 @@ from .arithmetic import (
     trunc,
     where,
 )
-from .control import Variable, cases, either, loop, opaque, optimise_fully, repeat, settled, spans, when
+from .control import Variable, cases, either, loop, opaque, repeat, settled, spans, when
 from .memory import (
     address_of,
     broadcast,

@@ -6,10 +6,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from .numba_types import stack_slot, traced
+from .numba_types import stack_slot
 from .values import BOOL, INT64, Pointer, Value, as_value, builder, call_intrinsic
-
-FULLY_OPTIMISED = "numbanet.fully_optimised"  # a module asks for that by defining this name
 
 
 class Variable:
@@ -41,17 +39,6 @@ def _leave_as_written(branch: ir.Instruction) -> None:
     identity = ir.MDValue(module, hints, name=str(len(module.metadata)))
     identity.operands = (identity, *hints)
     branch.set_metadata("llvm.loop", identity)
-
-
-@traced
-def optimise_fully() -> None:
-    """Give this kernel all of LLVM's passes, which take over twice as long as the usual ones.
-
-    They move branches out of loops, merge loads across branches, and vectorise the loops of njit code.
-    """
-    if FULLY_OPTIMISED not in builder().module.globals:
-        mark = ir.GlobalVariable(builder().module, ir.IntType(8), FULLY_OPTIMISED)
-        mark.linkage, mark.initializer, mark.global_constant = "weak_odr", ir.IntType(8)(0), True
 
 
 def opaque(value: Any) -> Any:
