@@ -1,5 +1,7 @@
 """Layers of one kind share their planning, and shapes share their packed weights. Nothing else may be shared."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -82,3 +84,16 @@ def test_an_error_belongs_to_its_own_part():
         with pytest.raises(ValueError) as planned:
             plan(*arguments)
         assert str(planned.value) == str(eager.value)
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_planning_leaves_the_garbage_collector_as_it_was(is_enabled):
+    plan = nn.plan(lambda x: x.reshape(-1, 2) * 2, nn.Input((None,)))
+    try:
+        gc.enable() if is_enabled else gc.disable()
+        plan(normal(4))
+        with pytest.raises(ValueError, match="reshape"):
+            plan(normal(3))
+        assert gc.isenabled() == is_enabled
+    finally:
+        gc.enable()

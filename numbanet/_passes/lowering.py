@@ -20,6 +20,7 @@ from .._core.steps import Label
 from .._core.structures import as_tuple, map_leaves
 from .._core.tensors import Buffer, Operand, Role, Tensor, dense
 from .._primitives.map.views import View
+from .._runtime.collector import collector_paused
 from .chaining import chained
 from .parts import Part, parts_of
 
@@ -117,7 +118,8 @@ class Programs:
         if found := self._recent.pop(shapes, None):
             self._recent[shapes] = found
             return found[0]
-        executable, folded = self._build(shapes)
+        with collector_paused():
+            executable, folded = self._build(shapes)
         remember(self._recent, shapes, executable, folded, _KEPT_PROGRAMS)
         for oldest in list(self._planned)[:-_KEPT_FRAGMENTS]:
             self._planned.pop(oldest, None)

@@ -6,7 +6,6 @@ The cache holds object files, which load without waking Numba's compiler: that i
 import contextlib
 import ctypes
 import functools
-import gc
 import hashlib
 import itertools
 import logging
@@ -26,6 +25,7 @@ from .._simd.target import IS_X86
 from .._simd.values import Value, as_value
 from . import cache
 from .cache import ObjectCode
+from .collector import collector_paused
 from .compiler import compile_function, compile_plumbing
 
 _PREFIX = "numbanet_"
@@ -58,18 +58,6 @@ def jit_enabled() -> Iterator[None]:
         yield
     finally:
         config.DISABLE_JIT = disabled
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A compilation makes many objects that live until it ends. Searching them would take a tenth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def c_address(function: Any) -> int:
@@ -119,7 +107,7 @@ def _obtain(dispatcher: Any, kinds: tuple[types.Type, ...], entry: _Entry | None
         code = _find(name)
         if code is None:
             start = time.perf_counter()
-            with _collector_paused():
+            with collector_paused():
                 compiled = _compile(dispatcher, kinds, entry)
             _log.info("compiled %s in %.2f s", dispatcher.__name__, time.perf_counter() - start)
             _log.debug("%s is %s", name, signature)
