@@ -135,8 +135,7 @@ def sections(rows: list[Row]) -> dict[tuple[str, int], list[Row]]:
 
 
 def _is_rated(row: Row) -> bool:
-    """Rows with targets of their own compare with unlike things, so a mean of their ratios would say nothing."""
-    return bool(row.ratio) and not GROUPS[row.group].targets
+    return bool(row.ratio) and GROUPS[row.group].has_mean
 
 
 def summary(rows: list[Row], style: str) -> str:

@@ -54,6 +54,7 @@ class Group:
     calls: tuple[Call, ...]  # or none, and each line ends with its own
     lines: list[str]
     targets: dict[str, Target] = field(default_factory=dict)  # by line, where each row has a comparison of its own
+    has_mean: bool = True  # or its rows compare with unlike things, and a mean of their ratios would say nothing
 
     def workloads(self, name: str) -> list[Workload]:
         if self.calls:
@@ -291,9 +292,9 @@ def _models(title: str, *names: str) -> Group:
     return Group(title, RUNTIMES, (Call.ONNX,), lines)
 
 
-def _with_targets(title: str, targets: dict[str, Target]) -> Group:
+def _with_targets(title: str, targets: dict[str, Target], has_mean: bool = True) -> Group:
     peers = tuple(peer for peer in EVERY_PEER if any(peer in target for target in targets.values()))
-    return Group(title, peers, (), list(targets), targets)
+    return Group(title, peers, (), list(targets), targets, has_mean)
 
 
 _FUNCTION, _PREPARED, _WHOLE = (Call.FUNCTION,), (Call.PREPARED,), (Call.LAYERS, Call.ONNX)
@@ -305,8 +306,8 @@ GROUPS = {
     "sequences": _models("Speech and recurrent models", "piper", "lstm"),
     "vision": Group("Vision models", RUNTIMES, (Call.ONNX,), VISION),
     "quantized": _with_targets("Quantised models", QUANTIZED),
-    "shared-cores": _with_targets("Shared cores", SHARED_CORES),
-    "new-shapes": _with_targets("New shapes", NEW_SHAPES),
+    "shared-cores": _with_targets("Shared cores", SHARED_CORES, has_mean=False),
+    "new-shapes": _with_targets("New shapes", NEW_SHAPES, has_mean=False),
     "training": _with_targets("Training steps", TRAINING),
     "attention": Group("Attention", PYTORCH, _FUNCTION, ATTENTION),
     "normalisations": Group("Normalisations and embeddings", (*ENGINES, "numpy"), _FUNCTION, NORMALISATIONS),
