@@ -14,7 +14,7 @@ from .._core.enums import FilterFormat, PaddingMode, ResizeMethod
 from .._core.graph import Node, Value, nodes_behind, own_copy
 from .._core.operation import operation_of
 from .._core.options import read_flag
-from .._core.sizes import are_equal, is_open
+from .._core.sizes import are_equal, is_empty, is_open
 from .._core.structures import map_leaves
 from .._graph.symbols import Symbol
 from .._ops.conv.geometry import read_geometry
@@ -27,8 +27,9 @@ from .._simd.dots import BYTE_PRODUCTS
 from .rewriting import Array, Uses, made_by, operands, rewritten
 from .views import order_of
 
-# Within these, a byte times its scale loses no digits, and two scales over a third do not overflow.
+# Within these, a byte times its scale, and a 32-bit sum times its factor, lose no digits and do not overflow.
 _LEAST_SCALE, _MOST_SCALE = 2.0**-80, 2.0**20
+_LEAST_FACTOR, _MOST_FACTOR = 2.0**-126, 2.0**90
 
 
 class _Grid(NamedTuple):
@@ -65,7 +66,9 @@ def _grid_of(node: Node) -> _Grid | None:
             return np.asarray(parameter.flat[0])
         return parameter if parameter.ndim > 1 else np.moveaxis(np.array(parameter, ndmin=x.ndim), -1, axis)
 
-    return _Grid(spread(scale.astype(FLOAT32)), spread(zero_point))
+    grid = _Grid(spread(scale.astype(FLOAT32)), spread(zero_point))
+    # Only the conversion itself checks an open size against its parameters.
+    return None if any(n != 1 and is_open(size) for each in grid for n, size in zip(each.shape, x.shape)) else grid
 
 
 def _bytes_behind(x: object) -> tuple[Array, _Grid] | None:
@@ -111,9 +114,14 @@ def _picks_cells(node: Node) -> bool:
         return False
     mode = node.operation.read(*node.operation.split(node.arguments)).key[0]
     if node.name == "pad":
-        return mode is not PaddingMode.CONSTANT or node.arguments["value"] == 0
+        return mode is not PaddingMode.CONSTANT or (
+            (value := node.arguments["value"]) == 0 and not np.signbit(float(value))
+        )
     if node.name in ("resize", "resample"):
         return mode is ResizeMethod.NEAREST and node.arguments["roi"] is None
+    x, y = node.arguments["x"], node.results[0]
+    if node.name == "global_pool" and (is_empty(x.shape) or is_open(x.size // y.size)):  # no cells give -inf
+        return False
     return mode is not None and mode.name.startswith("MAX")
 
 
@@ -135,6 +143,11 @@ class _Scaled(NamedTuple):
     sums: Array
     factor: np.ndarray
     bias: Array | None
+
+    def is_held_over(self, scale: float) -> bool:
+        factors = abs(self.factor / scale)
+        bias = abs(self.bias.astype(np.float64) / scale) if isinstance(self.bias, np.ndarray) else 0
+        return bool(np.all((factors >= _LEAST_FACTOR) & (factors <= _MOST_FACTOR)) and np.all(bias <= _MOST_FACTOR))
 
     def over(self, scale: float) -> Array:
         y = self.sums.astype(FLOAT32) * (self.factor / scale).astype(FLOAT32)
@@ -186,7 +199,7 @@ class _Integers:
         if not (data and weights and data[1].is_uniform and is_bare and node.arguments["out_scale"] == 0):
             return None
         scaled = (_conv if node.name == "conv" else _matmul)(node, *data, _as_constant(weights[0]), weights[1])
-        if scaled is None or not isinstance(y := scaled.over(1), Value):
+        if not (scaled and scaled.is_held_over(1)) or not isinstance(y := scaled.over(1), Value):
             return None
         self._products[y] = scaled
         return y
@@ -196,8 +209,9 @@ class _Integers:
             return found[0]
         if not isinstance(x, Value) or uses[x] > 1:
             return None
-        if (scaled := self._products.get(x)) and not isinstance(scaled.bias, Value):  # which saves the division
-            return saturate(scaled.over(float(grid.scale)), grid.zero_point)
+        scaled, scale = self._products.get(x), float(grid.scale)
+        if scaled and not isinstance(scaled.bias, Value) and scaled.is_held_over(scale):  # which saves the division
+            return saturate(scaled.over(scale), grid.zero_point)
         if not (joint := made_by(x, "concat")) or any(part.dtype != x.dtype for part in operands(joint)):
             return None
         parts = [(part, self._requantized(part, grid, uses)) for part in operands(joint)]
