@@ -187,7 +187,7 @@ def operands(problem: Problem) -> tuple[list[np.ndarray], dict[str, Any]]:
             rows = random.random(x.shape).argsort(axis=0)[: len(arrays[1])]
             return [x, np.ascontiguousarray(rows), arrays[1]], options
         case "dequantize" | "matmul_integer" | "conv_integer":
-            return [(array * 40).clip(-128, 127).astype(np.int8) for array in arrays], options
+            return [(array.astype(np.float32) * 40).clip(-128, 127).astype(np.int8) for array in arrays], options
         case "log":
             return [np.abs(x) + dtype.type(0.125)], options
         case "fft" | "ifft" | "irfft":
