@@ -12,6 +12,7 @@ from .benchmarks.workloads import GROUPS
 
 NAMES = {"pytorch": "PyTorch", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "ncnn": "ncnn", "numpy": "NumPy"}
 NAMES |= {"scipy": "SciPy", "opencv": "OpenCV", "baseline": "Baseline"}
+WHOLE_MODELS = "resnet18", "resnet50", "transformers", "sequences", "vision", "quantized"
 NEAR_COPY = 0.8
 LEGEND = (
     "A ratio is the fastest peer's time over numbanet's, so above 1 numbanet is faster. "
@@ -169,31 +170,24 @@ def full_tables(rows: list[Row]) -> str:
 
 
 def draw(rows: list[Row], title: str, path: Path) -> None:
-    """A bar from 1 to each group's geometric mean, and a dot for every row, on a logarithmic axis."""
+    """A bar for each whole model, as long as its ratio."""
     from matplotlib.figure import Figure
-    from matplotlib.ticker import LogLocator, NullLocator
 
-    rated = sections(list(filter(_is_rated, rows)))
-    groups, counts = (list(dict.fromkeys(key[part] for key in rated)) for part in (0, 1))
-    figure = Figure(figsize=(9, 1.6 + 0.42 * len(groups)), layout="constrained")
-    axes, height, bars = figure.subplots(), 0.8 / max(len(counts), 1), {}
-    for (group, threads), section in rated.items():
-        ratios, slot = [row.ratio for row in section], counts.index(threads)
-        y, mean = groups.index(group) - 0.4 + (slot + 0.5) * height, geometric_mean(ratios)
-        bars[threads_text(threads)] = axes.barh(y, mean - 1, height, left=1, color=f"C{slot}", alpha=0.65)
-        axes.plot(ratios, [y] * len(ratios), ".", color="black", markersize=3, alpha=0.6)
-        axes.text(1.01, y, f"{mean:.2f}", transform=axes.get_yaxis_transform(), va="center", color=f"C{slot}", size=9)
+    models = [row for row in rows if row.ratio and row.group in WHOLE_MODELS and not row.name.endswith("[layers]")]
+    names, counts = list(dict.fromkeys(row.name for row in models)), sorted({row.threads for row in models})
+    figure = Figure(figsize=(8, 1.2 + 0.25 * len(names) * len(counts)), layout="constrained")
+    axes, height = figure.subplots(), 0.8 / max(len(counts), 1)
+    for slot, threads in enumerate(counts):
+        own = [row for row in models if row.threads == threads]
+        places = [names.index(row.name) - 0.4 + (slot + 0.5) * height for row in own]
+        bars = axes.barh(places, [row.ratio for row in own], height, label=threads_text(threads))
+        axes.bar_label(bars, [f"{row.ratio:.2f}×, {duration(row.best('numbanet'))}" for row in own], padding=4, size=9)
     axes.axvline(1, color="black", linewidth=1)
-    axes.use_sticky_edges = False
-    axes.set_xscale("log")
-    axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
-    axes.xaxis.set_major_formatter("{x:g}×")
-    axes.set_yticks(range(len(groups)), [GROUPS[group].title for group in groups])
-    axes.set(title=title, ylim=(len(groups) - 0.4, -0.6), axisbelow=True)
-    axes.set_xlabel("Fastest peer's time over numbanet's. Bars: geometric means. Dots: workloads.")
-    axes.grid(axis="x", alpha=0.3)
-    figure.legend(bars.values(), bars.keys(), loc="outside lower center", ncols=len(bars), frameon=False)
-    figure.savefig(path, dpi=130)
+    axes.set_yticks(range(len(names)), [name.removesuffix(" [onnx]") for name in names])
+    axes.set(title=title, xmargin=0.25, ylim=(len(names) - 0.4, -0.6))
+    axes.set_xlabel("The fastest peer's time over numbanet's, and numbanet's time")
+    axes.legend(loc="upper right", frameon=False)
+    figure.savefig(path, dpi=110)
 
 
 def read_results(paths: list[Path], parser: argparse.ArgumentParser) -> tuple[list[dict], list[Row]]:
@@ -209,7 +203,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", nargs="+", type=Path, help="a row in a later file replaces that of an earlier one")
     parser.add_argument("--full", action="store_true", help="print every row, after the summary")
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw a .png or .svg file")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the whole models, as a .png or .svg file")
     options = parser.parse_args()
     runs, found = read_results(options.results, parser)
     rows = list({(row.group, row.name, row.threads): row for row in found}.values())
@@ -218,7 +212,7 @@ def main() -> None:
     if options.full:
         print("", full_tables(rows), sep="\n")
     if options.chart:
-        draw(rows, f"numbanet beside its peers: {runs[0]['processor']}", options.chart)
+        draw(rows, f"Whole models on {runs[0]['processor']}", options.chart)
 
 
 if __name__ == "__main__":
