@@ -244,6 +244,13 @@ def test_spikes_holes_and_decays(steer, count, operation, algorithm, dtype):
     check_random_problems(steer, operation, algorithm, dtype, count)
 
 
+def test_winograds_coefficients_have_all_their_digits_in_float64(steer):
+    """Cut to 15 decimals, a small one such as 1/90 was off by hundreds of roundoffs."""
+    steer("WINOGRAD", lambda recipes: recipes[-1])
+    x = np.random.default_rng(0).uniform(0.5, 1, (1, 1, 600))
+    assert abs(nn.conv(x, np.eye(3)[:, None])[0] - [x[0, 0, tap:][:598] for tap in range(3)]).max() < 2e-14
+
+
 def worst_weights(random, channels, kernel):
     """Filters on one tap or on all, whose channels are equal, nearly so or unrelated."""
     taps = np.prod(kernel)

@@ -119,8 +119,9 @@ def _rounding_ulps(problem: Filter) -> float:
 def slack_of(problem: Filter, dtype: np.dtype) -> float:
     if problem.slack is not None or is_float(problem.x.dtype):
         return problem.slack or 0.0
-    ulp = float(np.finfo(dtype).eps) * 2 ** min(8 * problem.x.dtype.itemsize, _MOST_SLACK_BITS)
-    return min(max(_rounding_ulps(problem), _LEAST_SLACK_ULPS) * ulp, _MOST_SLACK)
+    bits = 1 if problem.x.dtype == bool else min(8 * problem.x.dtype.itemsize, _MOST_SLACK_BITS)
+    ulps = _rounding_ulps(problem) if _integer_dtype(problem) is None else 0
+    return min(max(ulps, _LEAST_SLACK_ULPS) * float(np.finfo(dtype).eps) * 2**bits, _MOST_SLACK)
 
 
 def _has_whole_weights(problem: Filter) -> bool:

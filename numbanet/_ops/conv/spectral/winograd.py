@@ -59,9 +59,8 @@ def _matrices(outputs: int, taps: int) -> dict[str, np.ndarray]:
 
 def _combine(terms: Sequence[tuple[float, Vector]]) -> Vector:
     """Σ coefficient·vector, starting from a term that needs no multiplication."""
-    (first, total), *rest = sorted(
-        ((round(c, 15), v) for c, v in terms if abs(c) > 1e-12), key=lambda term: term[0] != 1
-    )
+    tidied = [(float(round(c)) if abs(c - round(c)) < 1e-12 else c, vector) for c, vector in terms]
+    (first, total), *rest = sorted([term for term in tidied if term[0]], key=lambda term: term[0] != 1)
     total = total if first == 1 else total * first
     for coefficient, vector in rest:
         total = (
