@@ -1,4 +1,4 @@
-"""Python's way into the runner: a ctypes call, which finds its arrays' memory by the buffer protocol.
+"""Python's way into the runner: a built-in function, which finds its arrays' memory by the buffer protocol.
 
 Asking Python for one array's address costs more than a small kernel does. All that is used here is in CPython's
 stable ABI, which every interpreter of a platform shares.
@@ -6,6 +6,7 @@ stable ABI, which every interpreter of a platform shares.
 
 import ctypes
 import functools
+from array import array
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from .._simd import Pointer, Variable, address_of, either, local_array, loop, pointer_at, when, where
 from .._simd.calls import C_INT
 from .._simd.values import Value
+from .memory import permanent_memory
 from .native import Plumbing, python_function
 from .runner import ARRAYS, HEADER_WORDS, INPUTS, borrow_memory, execute, return_memory, threads_for
 
@@ -28,15 +30,20 @@ _SIMPLE, _WRITABLE = 0, 1
 _tuple_item, _clear_error = map(python_function, ("PyTuple_GetItem", "PyErr_Clear"))
 _get_buffer, _release_buffer = map(python_function, ("PyObject_GetBuffer", "PyBuffer_Release"))
 _release_gil, _take_gil = map(python_function, ("PyEval_SaveThread", "PyEval_RestoreThread"))
+_bytes_of, _new_integer = map(python_function, ("PyBytes_AsString", "PyLong_FromSsize_t"))
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+_ONE_ARGUMENT = 8  # METH_O
 
-# A launcher's settings: these words, then each array's alignment.
+# A launcher's settings, a `bytes` object: these words, then each array's alignment.
 _TABLE, _WORKSPACE_BYTES, _IS_LENT, _KEEPS_GIL, _ALIGNMENTS = range(5)
 
 
 def _memory_of(objects: Value, index: Value, size: Value, request: Value | int) -> Value:
     """The address of a tuple's array, or 0. It stays good for as long as the caller holds the tuple."""
-    array, buffer, address = _tuple_item(objects, index), local_array(np.int64, _BUFFER_WORDS), Variable(0)
-    with when(array != 0), when(_get_buffer(array, address_of(buffer), request) & C_INT == 0):
+    item, buffer, address = _tuple_item(objects, index), local_array(np.int64, _BUFFER_WORDS), Variable(0)
+    with when(item != 0), when(_get_buffer(item, address_of(buffer), request) & C_INT == 0):
         address.value = where(buffer[_LENGTH] >= size, buffer[_MEMORY], 0)
         _release_buffer(address_of(buffer))
     with when(address.value == 0):
@@ -54,8 +61,8 @@ def _find_arrays(settings: Pointer, objects: Value, arrays: Pointer) -> Value:
 
 
 @Plumbing
-def run_table(settings_address: Value, objects: Value) -> Value:
-    settings, memory, status = pointer_at(settings_address), Variable(0), Variable(UNFIT)
+def run_table(settings_object: Value, objects: Value) -> Value:
+    settings, memory, status = pointer_at(_bytes_of(settings_object)), Variable(0), Variable(UNFIT)
     table, size, is_lent = pointer_at(settings[_TABLE]), settings[_WORKSPACE_BYTES], settings[_IS_LENT] != 0
     for lent in either(is_lent):
         memory.value = _memory_of(objects, table[ARRAYS], size, _WRITABLE) if lent else borrow_memory(size)
@@ -67,12 +74,29 @@ def run_table(settings_address: Value, objects: Value) -> Value:
         with when(thread_state.value != 0):
             _take_gil(thread_state.value)
     return_memory(memory.value, where(is_lent, 0, size))
-    return status.value
+    return _new_integer(status.value)
+
+
+class _Method(ctypes.Structure):
+    """CPython's `PyMethodDef`, and room for the name that it points to."""
+
+    _fields_ = (
+        ("name", ctypes.c_void_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_void_p),
+        ("text", ctypes.c_char * 16),
+    )
 
 
 @functools.cache
-def _run_table() -> Callable[[ctypes.c_void_p, tuple[np.ndarray, ...]], int]:
-    return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(run_table.code.entry)
+def _method() -> int:
+    """Calling `run_table` through ctypes would add a third to the time of a tiny call."""
+    address = permanent_memory(ctypes.sizeof(_Method))
+    method = _Method.from_address(address)
+    method.text, method.name = b"run_table", address + _Method.text.offset
+    method.function, method.flags = run_table.code.entry, _ONE_ARGUMENT
+    return address
 
 
 def launcher(
@@ -83,5 +107,4 @@ def launcher(
     The caller keeps the table alive, and answers for the arrays' shapes and dtypes.
     """
     words = [table.ctypes.data, workspace_bytes, is_lent, keeps_gil]
-    settings = np.array([*words, *[dtype.alignment for dtype in dtypes]], np.int64)
-    return functools.partial(_run_table(), settings.ctypes.data_as(ctypes.c_void_p))  # which keeps them alive
+    return _new_builtin(_method(), array("q", words + [dtype.alignment for dtype in dtypes]).tobytes(), None)
