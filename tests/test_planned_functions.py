@@ -70,7 +70,7 @@ WEIGHTS = normal(24, 40) / 5, normal(40), normal(40, 24) / 5
 
 def test_formulas_after_a_product_are_part_of_its_store():
     x, plan = normal(4, 30, 24), nn.plan(block, nn.Input((4, 30, 24)), *WEIGHTS)
-    assert names(plan) == ["multiply_blocks", "multiply_blocks", "fold_rows"]
+    assert names(plan) == ["multiply_blocks", "multiply_blocks", "fold_short_rows"]
     for result, expected in zip(plan(x), block(x, *WEIGHTS), strict=True):
         assert_allclose(result, expected, atol=1e-5, strict=True)
     a, b, c, d = normal(150, 700), normal(700, 90) / 30, normal(150, 90), normal(90)

@@ -61,6 +61,13 @@ def test_long_axes_are_reduced_in_pieces(mode, dtype):
         check(data_for(mode, shape, dtype), mode, axis)
 
 
+@pytest.mark.parametrize(("mode", "dtype"), [("max", "?"), ("min", "i1"), ("sum", "u2"), ("sum", "f4"), ("max", "f8")])
+def test_short_rows_of_every_length_and_number(mode, dtype):
+    for length in [*range(2, 140), 511, 512, 513]:
+        x = sample((length % 19 + 1, length), "i1").astype(dtype)
+        assert_same(nn.reduce(x, mode, 1), REFERENCES[mode](x, axis=1))
+
+
 @pytest.mark.parametrize("mode", REFERENCES)
 def test_gradient_by_finite_differences(mode):
     x = data_for(mode, (3, 4, 19), "f8")

@@ -82,12 +82,26 @@ def permute_lanes(vector: Vector, picks: Vector) -> Vector:
     return vector.holding(result)
 
 
-def fold_lanes(combine: Callable[[Any, Any], Any], vector: Vector) -> Any:
-    """Reduce a vector to a scalar, by halves."""
-    while vector.lanes > 1:
+def _fold_halves(combine: Callable[[Any, Any], Any], vector: Vector, width: int) -> Vector:
+    while vector.lanes > width:
         half = vector.lanes // 2
         vector = combine(shuffle(vector, vector, range(half)), shuffle(vector, vector, range(half, 2 * half)))
-    return vector[0]
+    return vector
+
+
+def fold_lanes(combine: Callable[[Any, Any], Any], vector: Vector) -> Any:
+    """Reduce a vector to a scalar, by halves."""
+    return _fold_halves(combine, vector, 1)[0]
+
+
+def fold_each(combine: Callable[[Any, Any], Any], vectors: Sequence[Vector]) -> Vector:
+    """`fold_lanes` of each vector, as the lanes of one. Their number is a power of two, and at most their width."""
+    width = len(vectors)
+    vectors = [_fold_halves(combine, vector, width) for vector in vectors]
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2])
+        vectors = [combine(*[shuffle(*pair, range(odd, 2 * width, 2)) for odd in (0, 1)]) for pair in pairs]
+    return vectors[0]
 
 
 @traced

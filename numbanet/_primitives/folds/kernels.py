@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..._core.expression import Formula
 from ..._runtime.jit import In, Out, kernel
 from ..._simd import (
     Pointer,
     Variable,
+    Vector,
     cases,
     convert,
     fold_lanes,
@@ -25,6 +28,7 @@ from ..._simd import (
     where,
 )
 from ..._simd.runs import fetch_ahead
+from ..._simd.shuffles import fold_each
 from ..map.walks import Grid, blocks, fitted_cover, repeat, take
 
 # A task keeps this many running totals, in the nearest cache.
@@ -33,6 +37,8 @@ MOST_TOTALS = 1024
 _UNROLL = 4
 # The two halves of such a row are read side by side, which keeps more cache lines in flight.
 _LONG_ROW = 8192
+# Rows of up to so many vectors are short, and so many of them share the shuffles that end their folds.
+_SHORT_ROW, _SHORT_ROWS = 2 * _UNROLL, 8
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ class Extent(NamedTuple):
     factor: Any
 
 
-def _width(x: Pointer, extent: Extent) -> int:
+def _width(x: Pointer | np.dtype, extent: Extent) -> int:
     return min(lanes(x), 2 * lanes(extent.identity))
 
 
@@ -77,9 +83,13 @@ def _finish(totals: Pointer, shifts: Pointer | None, y: Pointer, count: Any, ext
         store(y + i, result if extent.factor is None else result * extent.factor)
 
 
+def _term_dtype(dtype: np.dtype, extent: Extent, fold: Fold) -> np.dtype:
+    return dtype if fold.widen_late and dtype.kind == "f" else extent.identity.dtype
+
+
 def _total(values: list[Any], shift: Any, extent: Extent, fold: Fold) -> Any:
     """The combined terms of a few vectors."""
-    dtype = values[0].dtype if fold.widen_late and values[0].dtype.kind == "f" else extent.identity.dtype
+    dtype = _term_dtype(values[0].dtype, extent, fold)
     return convert(_combined(fold, [fold.term(value, shift, dtype) for value in values]), extent.identity)
 
 
@@ -120,6 +130,42 @@ def _fold_rows(task: Any, x: Pointer, shifts: Any, y: Pointer, grid: Grid, exten
 def fold_rows(task: int, x: In, shifts: Any, y: Out, grid: Grid, extent: Extent, fold: Fold) -> None:
     """For inner = 1. The grid is (1, outer, pieces), and a task takes pieces of one row or several whole rows."""
     _fold_rows(task, x, shifts, y, grid, extent, fold)
+
+
+def is_short(dtype: np.dtype, extent: Extent) -> bool:
+    return extent.length <= _SHORT_ROW * _width(dtype, extent)
+
+
+def _short_totals(x: Pointer, shifts: Any, rows: list[Any], extent: Extent, fold: Fold) -> Vector:
+    width, dtype = _width(x, extent), _term_dtype(x.dtype, extent, fold)
+    identities = convert(_identities(extent, width), dtype)
+    totals = [Variable(identities) for _ in rows]
+    for i, live in spans(extent.length, width):
+        fetch_ahead(x + (rows[0] * extent.length + i * len(rows)), width * len(rows))
+        for row, total in zip(rows, totals):
+            shift = None if shifts is None else repeat(shifts + row, width)
+            term = fold.term(load(x + (row * extent.length + i), live, 0, width), shift, dtype)
+            term = term if live is None else where(leading_lanes(live, width), term, identities)
+            total.value = fold.combine(total.value, term)
+    return fold_each(fold.combine, [convert(total.value, extent.identity) for total in totals])
+
+
+@traced
+def _fold_short_rows(task: Any, x: Pointer, shifts: Any, y: Pointer, grid: Grid, extent: Extent, fold: Fold) -> None:
+    totals = local_array(extent.identity.dtype, MOST_TOTALS)
+    together = min(_SHORT_ROWS, lanes(extent.identity), _width(x, extent))
+    for block in blocks(grid, task):
+        for i in loop(0, block.rows, together):
+            rows = [block.first_row + minimum(i + k, block.rows - 1) for k in range(together)]
+            store(totals + i, _short_totals(x, shifts, rows, extent, fold))
+        row_shifts = None if shifts is None else shifts + block.first_row
+        _finish(totals, row_shifts, y + block.first_row, block.rows, extent, fold)
+
+
+@kernel
+def fold_short_rows(task: int, x: In, shifts: Any, y: Out, grid: Grid, extent: Extent, fold: Fold) -> None:
+    """`fold_rows` for rows of a few vectors, whose time would otherwise go to folding the lanes of each."""
+    _fold_short_rows(task, x, shifts, y, grid, extent, fold)
 
 
 def _stacked(x: Pointer, shifts: Any, i: Any, live: Any, rows: int, stride: Any, extent: Extent, fold: Fold) -> Any:

@@ -14,7 +14,7 @@ from ..._runtime.jit import Kernel
 from ..._simd import Vector, convert
 from ..map.cells import map_broadcast, same
 from ..map.walks import Grid
-from .kernels import MOST_TOTALS, Extent, Fold, fold_columns, fold_rows
+from .kernels import MOST_TOTALS, Extent, Fold, fold_columns, fold_rows, fold_short_rows, is_short
 
 _TASK_CELLS = 32768
 # The rows of one piece, at least: its totals must be few beside the elements that it reads.
@@ -58,7 +58,13 @@ def _pass_steps(one: _Pass, kernel: Kernel) -> None:
     one.arguments[0].program.step(kernel, one.tasks, *one.arguments, cycles=one.cycles)
 
 
+def _unless_short_rows(one: _Pass) -> str | None:
+    x, *_, extent, _ = one.arguments
+    return None if one.inner == 1 and is_short(x.dtype, extent) else "it takes a short last axis"
+
+
 FOLDS = (
+    Candidate(fold_short_rows, unrivalled(_pass_steps), _unless_short_rows),
     Candidate(fold_rows, unrivalled(_pass_steps), lambda one: None if one.inner == 1 else "it takes the last axis"),
     Candidate(fold_columns, unrivalled(_pass_steps), lambda one: None if one.inner > 1 else "it takes other axes"),
 )
