@@ -11,6 +11,7 @@ from onnx.reference.ops import op_resize
 
 import numbanet as nn
 from numbanet._core.operation import OPERATIONS
+from numbanet._primitives.taps import tiling
 
 from .formats import FORMATS, assert_close, both_formats, in_format, normal
 
@@ -264,6 +265,20 @@ def test_bad_options(options, message):
 def test_gradient_of_another_shape(x_shape, scale):
     with pytest.raises(ValueError, match="dy has shape"):
         nn.resize_backward(np.ones((1, 1, 6, 6)), x_shape, scale=scale)
+
+
+def test_an_array_in_place_of_its_shape():
+    with pytest.raises(TypeError, match=r"not an array of shape \(1, 1, 3, 3\): pass its `.shape`"):
+        nn.resize_backward(np.ones((1, 1, 6, 6)), np.ones((1, 1, 3, 3)))
+
+
+def test_photos_of_any_size_share_machine_code(monkeypatch):
+    variants, make_variant = [], tiling.Variant
+    monkeypatch.setattr(tiling, "Variant", lambda *fields: variants.append(make_variant(*fields)) or variants[-1])
+    for height, width in np.random.default_rng(0).integers(300, 1200, (30, 2)):
+        y = nn.resize(np.ones((1, 3, height, width), np.float32), (224, 224), method="linear", antialias=True)
+        np.testing.assert_allclose(y, 1, rtol=1e-5)
+    assert 0 < len(set(variants)) <= 4
 
 
 @pytest.mark.parametrize("scale", [0.3, 2, np.float32(100 / 3), Fraction(7, 5)])

@@ -95,6 +95,8 @@ def read_sizes(name: str, value: Any, rank: int, least: int = 1) -> tuple[int, .
 
 
 def read_shape(name: str, value: Any) -> tuple[int, ...]:
+    if getattr(value, "ndim", 0) > 1:
+        raise TypeError(f"{name} must be a tuple of integers, not an array of shape {value.shape}: pass its `.shape`")
     if not (is_sequence(value) or is_integer(value) or is_open(value)):
         raise TypeError(f"{name} must be a tuple of integers, not {value!r}")
     return tuple(read_integer(f"each size in {name}", size, 0) for size in (value if is_sequence(value) else [value]))

@@ -39,6 +39,11 @@ class Band(NamedTuple):
         is_square = self.size == self.outputs and self.step == self.denominator and self.margins == (0, 0)
         return is_square and self.is_whole and self.low(0) == self.high(0) == 0
 
+    @property
+    def period(self) -> int:
+        """After so many outputs, they lie among the cells as before."""
+        return self.denominator // math.gcd(self.step, self.denominator)
+
     def _farthest(self, distance: int) -> tuple[int, int]:
         """The most cells' ends within a distance from any output's start, and for how many remainders that holds."""
         unit = math.gcd(self.step, self.denominator)
@@ -57,7 +62,7 @@ class Band(NamedTuple):
     @property
     def usual_counts(self) -> tuple[int, ...]:
         """The numbers of cells that many outputs read."""
-        (ends, often), period = self._farthest(self.width), self.denominator // math.gcd(self.step, self.denominator)
+        (ends, often), period = self._farthest(self.width), self.period
         shares = {ends: period - often, ends + 1: often}
         return tuple(sorted({min(n, len(self.cells)) for n, share in shares.items() if _USUAL_SHARE * share > period}))
 

@@ -21,6 +21,7 @@ _TILE_ELEMENTS, _TASK_ELEMENTS = 16384, 65536  # in one line of a tile, and in a
 _LEAST_COLUMNS, _LEAST_LINES = 16, 32  # of a tile whose neighbours repeat the work at its edges
 _LONG_RUN = 64  # elements; so long a pixel is worth a tile
 _UNROLLED_TAPS = 8  # the most that get machine code of their own
+_SIMPLE_PERIOD = 4  # outputs, after which the taps repeat
 _GROUPED_LINES = 4  # that share one look-up in a lane table
 _PITCH_UNIT = 16  # cells; an odd number of these spreads the lines of scratch memory over the cache's sets
 _CELLS_PER_CYCLE = 2  # read or written, roughly; it only decides whether a step is worth several threads
@@ -43,7 +44,15 @@ def _cut(outputs: int, most: int, unit: int = 1) -> _Cut:
     return _Cut(Pieces(outputs, length, number), *sorted((length if number > 1 else last, last)))
 
 
+def _follows_sizes(taps: Taps) -> bool:
+    """Whether the number of taps is an accident of the two sizes, as when photos are shrunk with antialiasing."""
+    band = taps.band
+    return taps.most > FEW_TAPS and (band.width + 1) % band.denominator != 0 and band.period > _SIMPLE_PERIOD
+
+
 def _usual_taps(taps: Taps) -> tuple[int, ...]:
+    if _follows_sizes(taps):  # one variant for them all, or every other photo would wait for the compiler
+        return tuple(range(FEW_TAPS, _UNROLLED_TAPS + 1))
     counts = () if not taps.weights else taps.band.usual_counts if taps.spacing == 1 else (taps.most,)
     return tuple(count for count in counts if count <= _UNROLLED_TAPS)
 
@@ -117,7 +126,7 @@ def _steps(one: Pass, kernel: Kernel) -> None:
     if by_lane:
         width = 1 << min(register, LANES, tiles.shortest * run).bit_length() - 1
         reach, group = _reach(columns, run, width), _GROUPED_LINES if x_lines > 2 else 1
-        column_taps = (columns.most,) if columns.most <= _UNROLLED_TAPS else ()
+        column_taps = (columns.most,) if columns.most <= _UNROLLED_TAPS and not _follows_sizes(columns) else ()
     cells = min(max(columns.band.span(tiles.longest), ceil_div(reach * width, run)), columns.size)
     columns_first, is_short = y_lines > x_lines, x_pitch < reach * width
     at_once = bool(rows and not by_lane and max(rows.most, columns.most) <= FEW_TAPS)
