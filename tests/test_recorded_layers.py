@@ -15,7 +15,8 @@ import numbanet as nn
 from numbanet.layers import Activation, Dense, Embedding, Layer, LayerNorm, Parallel, Sequential
 
 from .network_cases import Weights, assert_close
-from .test_layers import Gain, check_gradients, ids
+from .test_layer_parts import ids
+from .test_layers import Gain, check_gradients
 
 
 class Cell(Layer):

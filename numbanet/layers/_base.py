@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from .._core.arrays import FLOAT32, as_array
 from .._core.graph import recorded_beside
-from .._core.options import is_sequence, read_shape
+from .._core.options import is_sequence
 from .._core.sizes import differ
 from .._core.structures import as_tuple, leaves, map_leaves
 from .._gradients.backward import is_inexact
@@ -23,12 +23,10 @@ from .._graph.symbols import Symbol
 from .._plans.inputs import Input
 from .._plans.plans import Plan
 from ._attributes import Leftovers, objects_in, replace_arrays
+from ._batches import Shape, batch_of_one, is_bundle, read_sample_shape, sample_shape_of, unshared
 from ._names import arrays_by_name, load
 from ._params import Arrays, gradients_of
 from ._training import Forward, TrainingPass, is_planning, pass_under_way, read_gradient, with_own_backward
-
-# Where `Parallel(merge=None)` has made a tuple of arrays, shapes are tuples of shapes.
-Shape = tuple[Any, ...]
 
 # A shape does not say whether a user's layer takes floats, indices or masks, nor whether it can do with zeros.
 _TRIALS: list[tuple[Callable[..., object], type]] = [
@@ -41,36 +39,6 @@ _trained: ContextVar[dict[int, Layer] | None] = ContextVar("trained", default=No
 _is_setting_up: ContextVar[bool] = ContextVar("is_setting_up", default=False)
 # Within a user's `backward`, each param of the layers whose `backward` it has called, with its gradient.
 _found: ContextVar[list[tuple[np.ndarray, np.ndarray]] | None] = ContextVar("found", default=None)
-
-
-def _is_bundle(x: Any) -> bool:
-    return type(x) is tuple and bool(x) and all(isinstance(item, np.ndarray | Symbol) or _is_bundle(item) for item in x)
-
-
-def _read_sample_shape(shape: Any) -> Shape:
-    if is_sequence(shape) and len(shape) and all(map(is_sequence, shape)):
-        return tuple(map(_read_sample_shape, shape))
-    return read_shape("sample_shape", shape)
-
-
-def sample_shape_of(x: Any) -> Shape:
-    return tuple(map(sample_shape_of, x)) if isinstance(x, tuple) else x.shape[1:]
-
-
-def _batch_of_one(shape: Shape, make: Callable[..., Any], dtype: np.dtype) -> Any:
-    if shape and isinstance(shape[0], tuple):
-        return tuple(_batch_of_one(part, make, dtype) for part in shape)
-    return make((1, *shape), dtype)
-
-
-def _unshared(result: Any, argument: Any) -> Any:
-    """A layer that only reshapes or passes on must not hand the caller's own array back."""
-    if isinstance(result, tuple):
-        parts = [_unshared(part, argument) for part in result]
-        return tuple(_unshared(part, tuple(parts[:index])) for index, part in enumerate(parts))
-    given = [array for array in as_tuple(argument) if isinstance(array, np.ndarray)]
-    aliased = isinstance(result, np.ndarray) and any(np.may_share_memory(result, array) for array in given)
-    return result.copy() if aliased else result
 
 
 def _is_ours(method: Callable[..., Any]) -> bool:
@@ -140,12 +108,12 @@ class Layer:
     def setup(self, sample_shape: Any) -> Shape:
         """Check the layer against the shape of one sample, and return the shape of one sample's result."""
         if self._built_in:
-            return sample_shape_of(self._unchecked("forward", _batch_of_one(sample_shape, Symbol, FLOAT32), False))
+            return sample_shape_of(self._unchecked("forward", batch_of_one(sample_shape, Symbol, FLOAT32), False))
         errors = []
         for make, dtype in _TRIALS:
             try:
                 with np.errstate(all="ignore"):
-                    x = _batch_of_one(sample_shape, make, np.dtype(dtype))
+                    x = batch_of_one(sample_shape, make, np.dtype(dtype))
                     return sample_shape_of(self._watched("forward", x, False))
             except Exception as error:
                 errors.append(error)
@@ -267,7 +235,7 @@ class Layer:
         return sum(layer._overwrites for layer in self._family(set()))
 
     def _checked_setup(self, sample_shape: Any) -> Shape:
-        shape, token = _read_sample_shape(sample_shape), _is_setting_up.set(True)
+        shape, token = read_sample_shape(sample_shape), _is_setting_up.set(True)
         try:
             with recorded_beside(None):
                 result = self._unchecked("setup", shape)
@@ -275,7 +243,7 @@ class Layer:
             _is_setting_up.reset(token)
         if not is_sequence(result):
             raise TypeError(f"{type(self).__name__}.setup must return the shape of one sample's result, not {result!r}")
-        self._sample_shape, self._result_shape, self._trained_result = shape, _read_sample_shape(result), None
+        self._sample_shape, self._result_shape, self._trained_result = shape, read_sample_shape(result), None
         return self._result_shape
 
     def _require_setup(self, x: Any) -> None:
@@ -299,9 +267,9 @@ class Layer:
                 raise ValueError("x is a single number, but a layer takes a batch of samples")
             return array
 
-        x = map_leaves(read, x) if _is_bundle(x) else read(x)
+        x = map_leaves(read, x) if is_bundle(x) else read(x)
         if not training or _is_recorded(x):
-            return _unshared(self._advance(x, training), x)
+            return unshared(self._advance(x, training), x)
         token = _trained.set({}) if _trained.get() is None else None
         try:  # the caller may reuse both arrays before `backward`
             return map_leaves(np.copy, self._advance(map_leaves(np.ndarray.copy, x), True))
@@ -330,7 +298,7 @@ class Layer:
         return y
 
     def _read_result(self, y: Any) -> Any:
-        is_read = isinstance(y, Symbol) or _is_bundle(y)
+        is_read = isinstance(y, Symbol) or is_bundle(y)
         return y if is_read else as_array(f"the result of {type(self).__name__}.forward", y)
 
     def _on_tape(self, forward: Forward, x: Any, is_built_in: bool) -> Any:
@@ -383,7 +351,7 @@ class Layer:
         dx, gradients = self._retreat(dy)
         if (found := _found.get()) is not None:
             found += zip(self.params, gradients)
-        return _unshared(dx, dy), gradients
+        return unshared(dx, dy), gradients
 
     def _retreat(self, dy: Any) -> tuple[Any, list[np.ndarray]]:
         """`backward`, whose result may be a view of `dy`."""

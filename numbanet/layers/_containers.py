@@ -9,7 +9,8 @@ import numpy as np
 import numbanet as nn
 
 from .._core.structures import map_leaves
-from ._base import Layer, Shape
+from ._base import Layer
+from ._batches import Shape
 from ._functions import layout_of
 from ._params import gradients_of
 

@@ -15,7 +15,7 @@ from .._core.sizes import differ
 from .._gradients.tape import array_of
 from .._graph.symbols import Symbol
 from .._ops.elementwise.universal import cast
-from ._base import Shape
+from ._batches import Shape
 from ._functions import Configured, layout_of, refuse_in_plan
 
 
