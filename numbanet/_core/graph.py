@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import clean
+from .arrays import as_array, clean
 from .constants import shared
 from .operation import Arguments, Operation
 from .sizes import Shape
@@ -68,6 +68,20 @@ class Node:
 
     def other_operand(self, source: Value) -> Any:
         return self.arguments["b" if self.arguments["a"] is source else "a"]
+
+
+class Replacements(dict[Value, Any]):
+    """What stands for some values in a graph that is being rewritten."""
+
+    def of(self, x: Any) -> Any:
+        return self.get(x, x) if isinstance(x, Value) else x
+
+    def arrays_of(self, node: Node) -> dict[str, Any]:
+        return {name: map_leaves(self.of, node.arguments[name]) for name in node.operation.array_names}
+
+
+def as_operand(name: str, x: object) -> np.ndarray | Value:
+    return x if isinstance(x, Value) else as_array(name, x)
 
 
 def own_copy(name: str, array: object) -> np.ndarray:

@@ -199,3 +199,9 @@ def broadcast_shapes(*shapes: Shape) -> Shape | None:
                 size = _atom("broadcast", size, other) if is_open(size) else other
         result.append(size)
     return tuple(result)
+
+
+def may_broadcast_to(shape: Shape, whole: Shape) -> bool:
+    """For all that is known of the sizes."""
+    both = broadcast_shapes(shape, whole)
+    return both is not None and not differ(both, whole)

@@ -1,6 +1,6 @@
 """Arguments and results that are nested in tuples, lists and dicts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 
@@ -21,6 +21,12 @@ def leaves(value: object) -> list[Any]:
     found: list[Any] = []
     map_leaves(found.append, value)
     return found
+
+
+def with_leaves(template: Any, items: Iterable[object]) -> Any:
+    """The structure of `template`, with the first of `items` as its leaves."""
+    remaining = iter(items)
+    return map_leaves(lambda _: next(remaining), template)
 
 
 def leaves_like(name: str, template: Any, value: Any) -> list[Any]:

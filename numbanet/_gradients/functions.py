@@ -5,10 +5,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._core.arrays import as_array, is_float
-from .._core.graph import Value, recorded_beside, recording
+from .._core.arrays import is_float
+from .._core.graph import Value, as_operand, recorded_beside, recording
 from .._core.options import is_sequence, read_flag, read_integer
-from .._core.structures import leaves, map_leaves
+from .._core.structures import leaves, map_leaves, with_leaves
 from .._ops.movement.numbers import spread
 from .._ops.movement.views import reshape
 from .backward import SECOND_DERIVATIVE
@@ -20,7 +20,7 @@ def _read_argument(position: int, x: object) -> Value | np.ndarray:
     name = f"argument {position}"
     if isinstance(x, Mapping | tuple | list):
         raise TypeError(f"{name} holds a {type(x).__name__}: put its arrays in plain tuples, lists and dicts")
-    array = x if isinstance(x, Value) else as_array(name, x)
+    array = as_operand(name, x)
     if not is_float(array.dtype):
         raise TypeError(f"{name} holds {array.dtype}, but only real floating-point arrays have gradients")
     return array
@@ -33,7 +33,7 @@ def _read_result(returned: Any, has_aux: bool) -> tuple[Any, object]:
     if not isinstance(y, Value | np.ndarray | np.generic | float | int):
         advice = ": return (scalar, the rest) and pass has_aux=True" if isinstance(y, tuple | list | dict) else ""
         raise TypeError(f"the function must return a scalar, not a {type(y).__name__}{advice}")
-    y = y if isinstance(y, Value) else as_array("the function's result", y)
+    y = as_operand("the function's result", y)
     if y.shape != () or not is_float(y.dtype):
         raise TypeError(f"the function must return a floating-point scalar, not {y.dtype} of shape {y.shape}")
     return y, aux
@@ -62,8 +62,7 @@ def _evaluate(
         y, aux = function(targets)
     if tape is None:
         (y, *others), gradients = differentiate([y, *leaves(aux)], targets)
-        replacements = iter(others)
-        return y, map_leaves(lambda _: next(replacements), aux), gradients
+        return y, with_leaves(aux, others), gradients
     if isinstance(y, Value) and not (isinstance(y, Known) and y.tape is tape):
         raise TypeError("the function returns a stand-in of another plan or differentiation")
     gradients = tape.gradients([(y, np.ones((), y.dtype))], targets)

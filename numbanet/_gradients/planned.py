@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from .._core.graph import Node, Value, nodes_behind
-from .._core.structures import as_tuple, map_leaves
+from .._core.graph import Node, Replacements, Value, nodes_behind
+from .._core.structures import as_tuple
 from .._graph.arithmetic import zeros_like
 from .._ops.movement.numbers import sequence
 from .._passes.channels_last import keep_channels_last
@@ -46,16 +46,13 @@ def _as_inputs(targets: Sequence[Value], outputs: Sequence[object]) -> Iterator[
 
 
 def _unfused(outputs: Sequence[Any]) -> list[Any]:
-    replacements: dict[Value, Value] = {}
-
-    def replaced(x: object) -> object:
-        return replacements.get(x, x) if isinstance(x, Value) else x
+    replacements = Replacements()
 
     for node in nodes_behind(outputs):
-        node.arguments |= {name: map_leaves(replaced, node.arguments[name]) for name in node.operation.array_names}
+        node.arguments |= replacements.arrays_of(node)
         if (results := expanded(node.operation, node.arguments)) is not None:
             replacements.update(zip(node.results, as_tuple(results)))
-    return list(map(replaced, outputs))
+    return list(map(replacements.of, outputs))
 
 
 def differentiate(outputs: Sequence[Any], targets: Sequence[Value]) -> tuple[list[Any], list[Any]]:

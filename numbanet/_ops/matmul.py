@@ -13,7 +13,7 @@ from .._core.gradients import summed_to
 from .._core.operation import Arguments, Reading, Weights, declare
 from .._core.options import read_flag, read_number
 from .._core.samples import Arrays, Sample
-from .._core.sizes import Shape, broadcast_shapes, differ
+from .._core.sizes import Shape, broadcast_shapes, differ, may_broadcast_to
 from .._core.tensors import Form, Operand, Role, dense
 from .._primitives.map.fusion import converted
 from .._primitives.map.promotion import common_dtype
@@ -92,7 +92,7 @@ def _read_matmul(
             f"a and b cannot be multiplied: as matrices, after any transposes, they have shapes {left} and {right}"
         )
     shape = (*batch, *left[-2:-1] * (a.ndim > 1), *right[-1:] * (b.ndim > 1))
-    if bias is not None and ((both := broadcast_shapes(bias.shape, shape)) is None or differ(both, shape)):
+    if bias is not None and not may_broadcast_to(bias.shape, shape):
         raise ValueError(f"bias has shape {bias.shape}, which does not broadcast to the result's shape {shape}")
     dtype = common_dtype([a.dtype, b.dtype])
     factors = read_number("scale", scale), read_number("out_scale", out_scale)

@@ -12,10 +12,10 @@ import numpy as np
 
 from .._core.arrays import FLOAT32
 from .._core.enums import FilterFormat, PaddingMode
-from .._core.graph import Node, Value, nodes_behind
+from .._core.graph import Node, Replacements, Value, nodes_behind
 from .._core.operation import operation_of
 from .._core.sizes import are_equal, is_open
-from .._core.structures import leaves, map_leaves
+from .._core.structures import leaves
 from .._ops.conv.chains.links import (
     CHANNELWISE,
     DENSE,
@@ -215,24 +215,16 @@ def _drafts(nodes: Sequence[Node], outputs: Sequence[object]) -> dict[Value, _Dr
     return {y: draft for y, draft in drafts.items() if _is_worthwhile(draft)}
 
 
-class _Copy:
+class _Copy(Replacements):
     """The new graph's value for each of the old one's."""
 
     def __init__(self) -> None:
-        self._values: dict[Value, Value] = {}
         self._chains: dict[Chain, Chain] = {}  # like chains are one object, and so are planned once
 
-    def __contains__(self, x: Value) -> bool:
-        return x in self._values
-
-    def of(self, x: Any) -> Any:
-        return self._values.get(x, x) if isinstance(x, Value) else x
-
     def add(self, node: Node, results: Sequence[Value]) -> None:
-        arrays = {name: map_leaves(self.of, node.arguments[name]) for name in node.operation.array_names}
-        copy = Node(node.operation, node.arguments | arrays)
+        copy = Node(node.operation, node.arguments | self.arrays_of(node))
         copy.results = tuple(Value(y.shape, y.dtype, copy) for y in results)
-        self._values.update(zip(results, copy.results))
+        self.update(zip(results, copy.results))
 
     def add_chain(self, draft: _Draft) -> None:
         arrays: list[Value] = []

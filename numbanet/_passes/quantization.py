@@ -11,11 +11,10 @@ import numpy as np
 
 from .._core.arrays import FLOAT32
 from .._core.enums import FilterFormat, PaddingMode, ResizeMethod
-from .._core.graph import Node, Value, nodes_behind, own_copy
+from .._core.graph import Node, Replacements, Value, nodes_behind, own_copy
 from .._core.operation import operation_of
 from .._core.options import read_flag
 from .._core.sizes import are_equal, is_empty, is_open
-from .._core.structures import map_leaves
 from .._graph.symbols import Symbol
 from .._ops.conv.geometry import read_geometry
 from .._ops.conv.integers import conv_integer
@@ -229,17 +228,13 @@ def _joined(node: Node) -> Array | None:
 
 def _settle_weights(outputs: Sequence[object]) -> None:
     """Weights that float operations still read become the constants that those expect."""
-    weights: dict[Value, np.ndarray] = {}
-
-    def settled(x: object) -> object:
-        return weights.get(x, x) if isinstance(x, Value) else x
-
+    weights = Replacements()
     for node in nodes_behind(outputs):
         if node.name == "dequantize" and len(node.sources) == 1 and isinstance(q := node.arguments["q"], Symbol):
             if not isinstance(q := _as_constant(q), Value):
                 weights[node.results[0]] = own_copy("weights", node.operation.function(**node.arguments | {"q": q}))
         elif not weights.keys() >= set(node.sources):
-            node.arguments |= {name: map_leaves(settled, node.arguments[name]) for name in node.operation.array_names}
+            node.arguments |= weights.arrays_of(node)
 
 
 def in_eight_bits(outputs: Sequence[Array]) -> Sequence[Array]:

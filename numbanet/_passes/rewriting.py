@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.graph import Node, Value, nodes_behind
-from .._core.structures import map_leaves
+from .._core.graph import Node, Replacements, Value, nodes_behind
 from .._graph.symbols import Symbol
 from .._primitives.map.activations import read_kind
 
@@ -25,21 +24,18 @@ def count_uses(nodes: Sequence[Node], outputs: Sequence[object]) -> Uses:
 
 def rewritten(outputs: Sequence[Any], *rules: Rule) -> list[Any]:
     """Each node, after its sources, is replaced by the first rule that gives a value of its dtype and rank."""
-    nodes, replacements = nodes_behind(outputs), dict[Value, Value]()
+    nodes, replacements = nodes_behind(outputs), Replacements()
     uses = count_uses(nodes, outputs)
 
-    def replaced(x: object) -> object:
-        return replacements.get(x, x) if isinstance(x, Value) else x
-
     for node in nodes:
-        node.arguments |= {name: map_leaves(replaced, node.arguments[name]) for name in node.operation.array_names}
+        node.arguments |= replacements.arrays_of(node)
         old = node.results[0]
         for rule in rules:
             if isinstance(new := rule(node, uses), Value) and (new.dtype, new.ndim) == (old.dtype, old.ndim):
                 replacements[old] = new
                 uses[new] += uses[old] - (new in uses)
                 break
-    return list(map(replaced, outputs))
+    return list(map(replacements.of, outputs))
 
 
 def made_by(x: object, *names: str) -> Node | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core.arrays import as_array
 from .._core.executable import Executable
-from .._core.graph import Value, nodes_behind, own_copy
+from .._core.graph import Value, as_operand, nodes_behind, own_copy
 from .._core.operation import OPERATIONS, is_declared
 from .._core.sizes import Shape, is_open
 from .._core.structures import leaves, leaves_like, map_leaves
@@ -120,7 +120,7 @@ class Plan:
         """Called in a function that is being planned, a plan becomes part of it."""
         if out is not None:
             raise TypeError("out cannot be planned: pass it when the plan is called")
-        arrays = [x if isinstance(x, Value) else as_array(f"input {i}", x) for i, x in enumerate(arrays)]
+        arrays = [as_operand(f"input {i}", x) for i, x in enumerate(arrays)]
         for index, (x, expected) in enumerate(zip(arrays, self._inputs)):
             self._checked_shape(index, x.shape)
             if x.dtype != expected.dtype:

@@ -1,6 +1,5 @@
 """Calls a function once, on stand-ins, and keeps the graph of what it did."""
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from .._core.graph import Value, nodes_behind, own_copy, recorded_beside
 from .._core.sizes import Size, input_size
-from .._core.structures import leaves, map_leaves
+from .._core.structures import leaves, map_leaves, with_leaves
 from .._graph.symbols import Symbol
 from .._ops.movement.numbers import sequence
 from .._passes import optimised
@@ -47,7 +46,7 @@ def trace(function: Callable[..., object], args: Sequence[object], options: Mapp
     if not inputs:
         raise ValueError("a plan needs at least one nn.Input, to stand for an array that is passed at each call")
     with recorded_beside(inputs[0]):
-        returned, positions = function(*args, **options), itertools.count()
+        returned = function(*args, **options)
     outputs = [_output(result, inputs[0]) for result in leaves(returned)]
     if not outputs:
         raise TypeError("a plan returns at least one array, and this function returned none")
@@ -60,4 +59,4 @@ def trace(function: Callable[..., object], args: Sequence[object], options: Mapp
         for node in nodes
     ):
         raise ValueError("out_scale is not 0, which only the call that gives a plan's one result may have")
-    return Trace(inputs, optimised(outputs), map_leaves(lambda _: next(positions), returned))
+    return Trace(inputs, optimised(outputs), with_leaves(returned, range(len(outputs))))

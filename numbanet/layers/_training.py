@@ -10,7 +10,7 @@ import numpy as np
 
 from .._core.arrays import as_array, clean, is_float
 from .._core.graph import recorded_beside, recording
-from .._core.structures import leaves, map_leaves
+from .._core.structures import leaves, map_leaves, with_leaves
 from .._gradients.tape import Known, Tape, array_of
 from ._attributes import replace_arrays
 from ._reach import arrays_in_reach
@@ -105,8 +105,7 @@ class TrainingPass(Tape):
         xs, seeds = leaves(self._x), list(zip(leaves(self._y), leaves(read_gradient(dy, self._y))))
         targets = [*xs, *[self._stand_ins.get(id(param), param) for param in params]]
         found = self.gradients(seeds, targets, self._varies, sharing=len(xs))
-        dxs = iter(found)
-        return map_leaves(lambda _: next(dxs), self._x), found[len(xs) :]
+        return with_leaves(self._x, found), found[len(xs) :]
 
 
 def pass_under_way() -> TrainingPass | None:
@@ -141,12 +140,11 @@ def with_own_backward(layer: Layer, x: Any, tape: Tape) -> Any:
             raise layer._trained_twice()
         given = (np.zeros(y.shape, y.dtype) if dy is None else dy.copy() for y, dy in zip(leaves(result), dys))
         layer._trained_result = result
-        dx, found = layer._retreat(map_leaves(lambda _: next(given), result))
+        dx, found = layer._retreat(with_leaves(result, given))
         shares = zip(operands, [*(leaves(dx) if isinstance(x, tuple) else [dx]), *found], wanted, strict=True)
         return [_read_share(layer, share, of) if w and share is not None else None for of, share, w in shares]
 
-    results = iter(tape.note(operands, leaves(y), gradients))
-    return map_leaves(lambda _: next(results), y)
+    return with_leaves(y, tape.note(operands, leaves(y), gradients))
 
 
 def _read_share(layer: Layer, gradient: object, of: Known) -> np.ndarray:

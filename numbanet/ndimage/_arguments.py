@@ -6,8 +6,7 @@ from typing import Any, SupportsFloat, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._core.arrays import as_array, canonical, read_dtype, require_numeric
-from .._core.graph import Value
+from .._core.arrays import canonical, read_dtype, require_numeric
 
 _Item = TypeVar("_Item")
 PerAxis: TypeAlias = _Item | Sequence[_Item]
@@ -15,10 +14,6 @@ Axes = int | Sequence[int] | None
 Number = SupportsFloat
 Output = np.ndarray | DTypeLike | None
 Array = Any  # whatever `np.asarray` takes, or a stand-in
-
-
-def read_array(name: str, value: Array) -> Array:
-    return value if isinstance(value, Value) else as_array(name, value)
 
 
 def read_output(output: Output) -> tuple[np.dtype | None, np.ndarray | None]:

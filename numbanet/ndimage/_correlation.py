@@ -9,7 +9,7 @@ from .. import conv, pad, permute
 from .._core.arrays import FLOAT32, FLOAT64, is_float
 from .._core.casts import float_dtypes
 from .._core.enums import PaddingMode
-from .._core.graph import Value
+from .._core.graph import Value, as_operand
 from .._core.options import read_number
 from .._core.sizes import is_below, is_empty
 from .._ops import filters
@@ -18,7 +18,7 @@ from .._ops.filters.reading import result_dtype
 from .._ops.filters.stencils import read_stencil
 from .._primitives.filtering.cells import float_dtype
 from .._primitives.filtering.problems import Window
-from ._arguments import Array, Axes, Number, Output, PerAxis, one_axis, read_array, read_output
+from ._arguments import Array, Axes, Number, Output, PerAxis, one_axis, read_output
 
 # So many taps take as long as the FFT, by the dtype of the sums: along the last one, two or three axes, or others.
 _MOST_DIRECT_TAPS = {FLOAT32: (80, 160, 384, 256), FLOAT64: (50, 100, 256, 160)}
@@ -64,9 +64,9 @@ def _correlate(
     origin: object,
     axes: Axes,
 ) -> Array:
-    weights, (dtype, out), sums = read_array("weights", weights), read_output(output), None
+    weights, (dtype, out), sums = as_operand("weights", weights), read_output(output), None
     few = _MOST_DIRECT_TAPS[FLOAT64][weights.ndim > 1]  # spares a call with a small kernel the reading below
-    if is_below(few, weights.size) and not is_empty((x := read_array("input", x)).shape):
+    if is_below(few, weights.size) and not is_empty((x := as_operand("input", x)).shape):
         windows = read_stencil(x, "weights", weights, origin=origin, axes=axes, mode=mode, is_reversed=is_reversed)
         long, result = [window for window in windows if window.kernel > 1], result_dtype(x, dtype)
         computed, fill = float_dtype(x.dtype, result), read_number("cval", cval)

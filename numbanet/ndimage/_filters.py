@@ -5,11 +5,11 @@ import warnings
 import numpy as np
 
 from .._core.arrays import as_array
-from .._core.graph import Value
+from .._core.graph import Value, as_operand
 from .._core.options import read_integer
 from .._ops import filters
 from .._ops.filters.reading import read_axes
-from ._arguments import Array, Axes, Number, Output, PerAxis, one_axis, read_array, read_output
+from ._arguments import Array, Axes, Number, Output, PerAxis, one_axis, read_output
 
 
 def gaussian_filter(
@@ -107,7 +107,7 @@ def _extreme(
             warnings.warn("size is ignored, since footprint is given", UserWarning, stacklevel=3)
         size = None
         if not isinstance(footprint, Value):
-            x, footprint = read_array("input", x), as_array("footprint", footprint)
+            x, footprint = as_operand("input", x), as_array("footprint", footprint)
             if 0 < np.count_nonzero(footprint) == footprint.size and footprint.ndim == len(read_axes(axes, x.ndim)):
                 size, footprint = footprint.shape, None
     dtype, out = read_output(output)

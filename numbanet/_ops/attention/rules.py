@@ -10,7 +10,7 @@ from ..._core.casts import float_dtypes, require_castable
 from ..._core.enums import AttentionAlg
 from ..._core.operation import Reading
 from ..._core.options import read_enum, read_flag, read_integer, read_number
-from ..._core.sizes import Shape, broadcast_shapes, differ, is_open
+from ..._core.sizes import Shape, differ, is_open, may_broadcast_to
 from ..._core.tensors import Form
 
 # Both are their own inverses.
@@ -77,7 +77,7 @@ def _read_arrays(q: Form, k: Form, v: Form, mask: Form | None, data_format: str)
                 f"mask has dtype {mask.dtype}, but it must be boolean, which keeps where it is True, or float, which "
                 "is added"
             )
-        if (both := broadcast_shapes(mask.shape, scores)) is None or differ(both, scores):
+        if not may_broadcast_to(mask.shape, scores):
             raise ValueError(
                 f"mask has shape {mask.shape}, which does not broadcast to (batch, heads, queries, keys), {scores}"
             )

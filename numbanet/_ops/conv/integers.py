@@ -10,7 +10,7 @@ from ..._core.calls import call
 from ..._core.casts import fill
 from ..._core.dispatch import Key, offer, perform
 from ..._core.enums import DataFormat, FilterFormat, PaddingMode, PadMode
-from ..._core.graph import Value
+from ..._core.graph import Value, as_operand
 from ..._core.operation import Axes, Reading, declare
 from ..._core.samples import Arrays, Sample
 from ..._core.sizes import differ
@@ -18,7 +18,6 @@ from ..._core.tensors import Form, Operand, Tensor, dense
 from ..._core.windows import ceil_div
 from ..._primitives.map.views import permuted, reshaped, transposed_view
 from ..._primitives.product.integers.reading import (
-    as_operand,
     as_zero_point,
     is_single,
     require_bytes,

@@ -12,7 +12,7 @@ from ..._core.gradients import summed_to
 from ..._core.operation import Arguments, Axes, Reading, declare
 from ..._core.options import is_integer, is_sequence, read_axis, read_integer, read_shape
 from ..._core.samples import Sample
-from ..._core.sizes import Shape, are_equal, broadcast_shapes, differ, sliced_size, smaller_size
+from ..._core.sizes import Shape, are_equal, differ, may_broadcast_to, sliced_size, smaller_size
 from ..._core.tensors import Form, Operand
 from ..._primitives.map.transposition import COPIES
 from ..._primitives.map.views import broadcast, reshaped, sliced, transposed_view
@@ -122,7 +122,7 @@ def strided_slice(x: Any, slices: Sequence[slice]) -> Any:
 
 def read_broadcast(x: Form, *, shape: Any) -> Reading:
     shape = read_shape("shape", shape)
-    if (both := broadcast_shapes(x.shape, shape)) is None or differ(both, shape):
+    if not may_broadcast_to(x.shape, shape):
         raise ValueError(f"an array of shape {x.shape} cannot be broadcast to shape {shape}")
     return Reading(Form(shape, x.dtype), shape=shape)
 

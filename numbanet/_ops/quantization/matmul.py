@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from ..._core.calls import call
 from ..._core.casts import fill
 from ..._core.dispatch import Candidate, Key, offer, perform, unrivalled
-from ..._core.graph import Value
+from ..._core.graph import Value, as_operand
 from ..._core.operation import Reading, declare
 from ..._core.samples import Arrays, Sample
-from ..._core.sizes import Shape, broadcast_shapes, differ
+from ..._core.sizes import Shape, broadcast_shapes, differ, may_broadcast_to
 from ..._core.tensors import Form, Operand, Tensor, dense
 from ..._primitives.map.cells import broadcast_strides
 from ..._primitives.map.fusion import mapped
@@ -21,7 +21,6 @@ from ..._primitives.map.walks import loops_over, strides_of
 from ..._primitives.product.blocks import emit_blocks, multiply_blocks
 from ..._primitives.product.copies import Matrix
 from ..._primitives.product.integers.reading import (
-    as_operand,
     as_zero_point,
     is_single,
     require_bytes,
@@ -50,7 +49,7 @@ def _spread(name: str, zero_point: Form, lines: Shape, kind: str) -> Shape:
     shape = (*zero_point.shape, 1) if zero_point.ndim == 1 and kind == "row" else zero_point.shape
     if len(shape) > len(lines) and is_single(zero_point):
         return ()
-    if (both := broadcast_shapes(shape, lines)) is None or differ(both, lines):
+    if not may_broadcast_to(shape, lines):
         raise ValueError(
             f"{name} has shape {zero_point.shape}, but must be one number, a vector with one for each {kind}, or "
             f"broadcast to {lines}"

@@ -7,16 +7,16 @@ from ..._core.arrays import FLOAT64, is_float, read_dtype
 from ..._core.calls import call
 from ..._core.casts import float_dtypes
 from ..._core.dispatch import Key, offer
-from ..._core.graph import Value
+from ..._core.graph import Value, as_operand
 from ..._core.operation import Arguments, Reading, always, declare
 from ..._core.options import read_axis
 from ..._core.samples import Arrays, Sample
-from ..._core.sizes import Shape, are_equal, broadcast_shapes, differ
+from ..._core.sizes import Shape, are_equal, may_broadcast_to
 from ..._core.tensors import Form, Operand
 from ..._primitives.map.cells import MAP, broadcast_shape
 from ..._primitives.map.fusion import converted, mapped, settled
 from ..._primitives.map.views import reshaped
-from ..._primitives.product.integers.reading import as_operand, as_zero_point, is_single, require_zero_point
+from ..._primitives.product.integers.reading import as_zero_point, is_single, require_zero_point
 from ..._simd import Vector, convert, maximum, minimum, reinterpret, where
 
 _QUANTIZED = "int8", "uint8", "int16", "uint16"
@@ -55,7 +55,7 @@ def _spread(name: str, parameter: Form, x: Form, axis: int | None) -> Shape:
         shape = parameter.shape
     else:
         shape = () if is_single(parameter) else None
-    if shape is None or (both := broadcast_shapes(shape, x.shape)) is None or differ(both, x.shape):
+    if shape is None or not may_broadcast_to(shape, x.shape):
         along = "a vector along `axis`" if axis is None else f"have shape ({x.shape[axis]},)"
         raise ValueError(
             f"{name} has shape {parameter.shape}, but for data of shape {x.shape} it must be one number, or {along}, "

@@ -19,6 +19,7 @@ import numpy as np
 
 from ..._core.program import Program
 from ..._core.tensors import Array, Tensor
+from ..._core.windows import ceil_div
 from ..._runtime.jit import routine
 from ..._simd import TARGET, Pointer, Variable, cases, either, loop, opaque, traced
 from .butterflies import point, read, small_dft, table_entry, write
@@ -49,8 +50,8 @@ def factors(length: int) -> tuple[int, ...] | None:
 
 def fast_length(least: int, multiple: int = 1) -> int:
     """The first multiple from `least` on, of a power of two, that has no odd factor but 3, 5, 7, 9 or 15."""
-    least = max(-(-least // multiple), 1)
-    return multiple * min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5, 7, 9, 15))
+    least = max(ceil_div(least, multiple), 1)
+    return multiple * min(odd << (ceil_div(least, odd) - 1).bit_length() for odd in (1, 3, 5, 7, 9, 15))
 
 
 def roots_of_unity(powers: np.ndarray, length: int) -> np.ndarray:

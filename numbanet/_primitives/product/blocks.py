@@ -12,7 +12,7 @@ from ..._core.windows import ceil_div
 from ..._runtime.jit import Kernel, Out, Written, inline, kernel
 from ..._runtime.threads import CORES
 from ..._simd import Pointer
-from ..map.stores import Finish, finish_rows, no_finish
+from ..map.stores import Finish, finish_rows
 from .copies import Matrix, cache_lines, copy_matrix, corner, spread_out
 from .costs import NOMINAL_CORES
 from .problems import Multiplication, Product, offsets_of
@@ -156,7 +156,7 @@ def _work(problem: Multiplication) -> Work:
 
 def emit_blocks(problem: Multiplication, kernel: Kernel, panel_step: int = 0) -> None:
     """Given the step from one panel to the next, b is in panels already."""
-    (a, b, sink, product, is_packed, take_finish), work = problem, _work(problem)
+    (a, b, sink, product, is_packed, _), work = problem, _work(problem)
     rows, depth, columns, band, tasks, cycles = split_of(work, CORES)
     program, width, pitch = a.data.program, panel_width(work.dtype), spread_out(depth, work.dtype)
     right = packed_panels(b, product) if is_packed and not panel_step else b
@@ -167,7 +167,7 @@ def emit_blocks(problem: Multiplication, kernel: Kernel, panel_step: int = 0) ->
         a_copy = program.scratch((band, pitch), work.dtype)
     if not is_packed:
         panels = program.scratch(depth * (columns if rows > band else width), work.dtype)
-    finish = take_finish() if take_finish else no_finish(sink.data)
+    finish = problem.finish()
     if isinstance(sink, Sink) and sink.addend is sink.data:  # an addend is prefetched even if it is not read
         sink = sink._replace(addend=finish.arrays[0])
     arguments = a, right, sink, product, blocks, Matrix(a_copy, pitch, 1), panels, finish

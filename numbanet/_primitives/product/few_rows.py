@@ -28,7 +28,7 @@ from ..._simd import (
     when,
 )
 from ..._simd.runs import specialised, times
-from ..map.stores import Finish, finish_rows, no_finish
+from ..map.stores import Finish, finish_rows
 from .blocks import packed_panels
 from .copies import Matrix, write_matrix
 from .costs import MOST_ADDITIONS, balanced, overlapped, product_cycles, stream_cycles
@@ -163,9 +163,9 @@ def _shares(product: Product, width: int) -> Shares:
 
 
 def emit_few_rows(problem: Multiplication, kernel: Kernel) -> None:
-    a, b, sink, product, _, take_finish = problem
+    a, b, sink, product, *_ = problem
     program, dtype, (batch, *_, rows, depth, columns) = a.data.program, a.data.dtype, product
-    shares, finish = _shares(product, panel_width(dtype)), take_finish() if take_finish else no_finish(sink.data)
+    shares, finish = _shares(product, panel_width(dtype)), problem.finish()
     sums = program.scratch((shares.rows, panel_width(dtype)), dtype)
     reading = stream_cycles(depth * columns * dtype.itemsize, b.data.nbytes)
     cycles = batch * overlapped(product_cycles(rows, depth, columns, dtype), reading)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core.program import Program
+from ..._core.tensors import Tensor
 from ..._simd import Variable, loop, traced
-from ..map.stores import TakeFinish
+from ..map.stores import Finish, TakeFinish, no_finish
 from ..map.walks import Loop, merged
 from .copies import Matrix
 from .sinks import Sink
@@ -52,3 +53,6 @@ class Multiplication(NamedTuple):
     product: Product
     b_is_constant: bool = False  # then it is contiguous too, and is packed in advance
     take_finish: TakeFinish | None = None
+
+    def finish(self) -> Finish[Tensor]:
+        return self.take_finish() if self.take_finish else no_finish(self.sink.data)

@@ -22,7 +22,7 @@ from ..._simd import (
     where,
 )
 from ..._simd.runs import fetch_ahead
-from ..map.stores import Finish, finish_rows, no_finish
+from ..map.stores import Finish, finish_rows
 from .copies import Matrix, copy_matrix, write_matrix
 from .problems import Multiplication, Product, offsets_of
 from .sinks import NO_BIAS, Sink, sink_at
@@ -122,10 +122,10 @@ def is_not_tiny(problem: Multiplication) -> str | None:
 
 
 def emit_tiny(problem: Multiplication, kernel: Kernel) -> None:
-    (a, b, sink, product), take_finish = problem[:4], problem.take_finish
+    a, b, sink, product, *_ = problem
     program, dtype, cells = a.data.program, a.data.dtype, product.rows * product.columns
     items = max(min(_TASK_CELLS // cells, CHUNK // _steps_of(problem)), 1)
     panel = program.scratch((product.depth + 1, round_up(product.columns, lanes(dtype))), dtype)
     sums = program.scratch(items * cells + max(lanes(dtype), DOTS), dtype)
-    arguments = a, b, sink, product, items, panel, sums, take_finish() if take_finish else no_finish(sink.data)
+    arguments = a, b, sink, product, items, panel, sums, problem.finish()
     program.step(kernel, ceil_div(product.batch, items), *arguments, cycles=product.batch * (_steps_of(problem) + 10))

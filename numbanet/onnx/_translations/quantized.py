@@ -4,6 +4,7 @@ import numbanet as nn
 
 from ..._core.arrays import FLOAT32, FLOAT64
 from ..._core.options import read_axis
+from ..._core.windows import ceil_div
 from ..._ops.quantization.ranges import quantization_of
 from ..._ops.quantization.scaling import saturate
 from .._assumptions import ASSUMED, align, are_same, have_same_shape
@@ -22,7 +23,7 @@ def _along(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
         return reshaped(parameter, ())
     axis = read_axis("axis", axis, x.ndim)
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    shape = (*before, -(-size // block_size), *after) if block_size else (size,)
+    shape = (*before, ceil_div(size, block_size), *after) if block_size else (size,)
     if not have_same_shape(parameter.shape, shape):
         raise ValueError(f"a scale or zero point has shape {parameter.shape}, but must have {shape} or be one number")
     if not block_size:

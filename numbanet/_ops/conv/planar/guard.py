@@ -16,6 +16,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
+from ...._core.arrays import FLOAT64
 from ...._core.tensors import Array
 from ...._simd import (
     Pointer,
@@ -45,7 +46,7 @@ from ...._simd import (
 from ..problems import Four
 from ..staging import dense_steps, dot
 from .cells import Source, Three
-from .planes import FLOAT64, LANES, Plane, read_runs
+from .planes import LANES, Plane, read_runs
 
 ROUNDOFF = 2.0**-53
 # As in `spectral.noise`. The worst errors found, on tiles of up to 200,000 cells, take 0.55 of the bound.

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Generic, NamedTuple
 
+from ...._core.arrays import FLOAT64
 from ...._core.tensors import Array
 from ...._primitives.fft.butterflies import point, read, write
 from ...._primitives.product.copies import Matrix, write_matrix
@@ -36,7 +37,6 @@ from ..windows import Boxes
 from .cells import Source, Three
 from .guard import TALLIES, FilterTally, Guard, Judge, TileTally, attempts, stretches
 from .planes import (
-    FLOAT64,
     LANES,
     Plane,
     elements_ahead,

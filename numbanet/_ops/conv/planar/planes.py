@@ -12,6 +12,7 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
+from ...._core.arrays import FLOAT64
 from ...._core.program import Program
 from ...._core.tensors import Array, Tensor
 from ...._primitives.fft.butterflies import point, read, write
@@ -22,7 +23,6 @@ from ...._simd import Pointer, fetch, lanes, load_transposed, loop, store, trace
 from ..staging import grid
 from .cells import Source, Three, read_run
 
-FLOAT64 = np.dtype(np.float64)
 LANES = lanes(FLOAT64)
 _WIDEST_FOLD = 256
 _RUNS_AHEAD = 4  # of the one that is read or written, is the one that is prefetched

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from ...._core.arrays import FLOAT64
 from ...._core.dispatch import Estimate, Key, Recipe, offer_helpers, perform
 from ...._core.enums import PaddingMode
 from ...._core.tensors import Tensor
@@ -22,7 +23,7 @@ from ..windows import Boxes
 from .cells import Three, new_source
 from .guard import TALLIES, Guard
 from .kernels import Scratch, Spectra, Tiling, transform_filter
-from .planes import FLOAT64, LANES, Plane, matrix_elements, matrix_of, new_plane, size_multiples
+from .planes import LANES, Plane, matrix_elements, matrix_of, new_plane, size_multiples
 
 TILE_RATIOS = 1.5, 2, 3, 4, 5, 6, 8, 12, 16, 24  # of a tile's side to the kernel's
 _LEAST_SIDE = 8

@@ -3,18 +3,13 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...._core.arrays import as_array
-from ...._core.graph import Value
+from ...._core.graph import Value, as_operand
 from ...._core.sizes import is_below
 from ...._core.tensors import Form
 from ...._simd.dots import INT8, UINT8
 
 # A byte is at most 255 from its zero point.
 LONGEST_SUM = (2**31 - 1) // 255**2
-
-
-def as_operand(name: str, x: ArrayLike | Value) -> np.ndarray | Value:
-    return x if isinstance(x, Value) else as_array(name, x)
 
 
 def as_zero_point(name: str, zero_point: ArrayLike | Value, dtype: np.dtype) -> np.ndarray | Value:
